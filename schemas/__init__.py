@@ -1,0 +1,1 @@
+"""Configs, records and table schemas. Imports nothing else of prismclip."""

@@ -1,0 +1,1 @@
+"""The outside world: the store, data sources, the image codec and VLM engines."""

@@ -1,0 +1,74 @@
+"""DuckDB over the store: one view per table, whichever stages wrote to it."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from infra.result_log import WRITTEN, ResultLog
+from infra.store import Store
+from infra.table_files import Row, open_files
+from schemas.records import Record
+from schemas.tables import TABLES
+
+_MEMORY_LIMIT = "2GB"  # larger joins and sorts spill to the system's temporary folder
+_ROWS_PER_BATCH = 8192
+
+_REJECTS_WITH_SOURCE = """
+    select stage, coalesce(rejects.source, images.source) as source, reason, image_id
+    from stored_rejects as rejects left join images using (image_id)
+"""
+
+
+class Catalog:
+    """One connection, which runs one query at a time: a new query ends a stream in progress."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    def add_table(self, name: str, table: Any) -> None:
+        """Makes an Arrow table or dataset queryable, so no path or text is spliced into SQL."""
+        self.connection.register(name, table)
+
+    def add_results(self, name: str, log: ResultLog) -> None:
+        """A view of the newest result per key. Call it again to see what was appended since."""
+        self.add_table(f"all_{name}", log.rows())
+        self.execute(
+            f"""create or replace temp view {name} as select * from all_{name}
+            qualify row_number() over (partition by {log.key} order by {WRITTEN} desc) = 1"""
+        )
+
+    def execute(self, query: str, *parameters: object) -> None:
+        self.connection.execute(query, parameters)
+
+    def batches(self, query: str, *parameters: object) -> pa.RecordBatchReader:
+        return self.connection.sql(query, params=parameters).to_arrow_reader(_ROWS_PER_BATCH)
+
+    def rows(self, query: str, *parameters: object) -> Iterator[Row]:
+        for batch in self.batches(query, *parameters):
+            yield from batch.to_pylist()
+
+    def value(self, query: str, *parameters: object) -> Any:
+        [(value,)] = self.connection.execute(query, parameters).fetchall()
+        return value
+
+
+@contextmanager
+def open_catalog(store: Store, records: Iterable[Record]) -> Iterator[Catalog]:
+    """A table that none of the records holds is there too, and empty."""
+    stored = [item for record in records for item in record.tables.items()]
+    with (
+        tempfile.TemporaryDirectory(prefix="prismclip-") as spill,
+        duckdb.connect(config={"memory_limit": _MEMORY_LIMIT, "temp_directory": spill}) as db,
+    ):
+        db.execute("set enable_progress_bar = false")  # it would draw on standard output
+        catalog = Catalog(db)
+        for name, table in TABLES.items():
+            files = [found.file for found_name, found in stored if found_name == name]
+            view = "stored_rejects" if name == "rejects" else name
+            catalog.add_table(view, open_files(store, files, table.schema))
+        catalog.execute(f"create temp view rejects as {_REJECTS_WITH_SOURCE}")
+        yield catalog

@@ -1,0 +1,118 @@
+"""Finds a CLIP model by name or folder, and stores a trained one. Builds none."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import open_clip
+from open_clip.transform import PreprocessCfg, merge_preprocess_dict
+from safetensors.torch import save_file
+from torch import Tensor
+
+from infra.file_hashes import hash_required_files
+from infra.hashing import hash_file, hash_json
+from infra.store import Store
+from infra.text_files import read_text
+from schemas.errors import InputError, RunError
+from schemas.model_spec import CONFIG_FILE, WEIGHTS_FILE, ModelSpec
+from schemas.records import Json, StoredModel
+
+DEBUG_MODEL = "debug"
+"""Trains in milliseconds, for trying out a config. It has no pretrained weights."""
+
+_DEBUG_ARCHITECTURE = {
+    "embed_dim": 24,
+    "vision_cfg": {"image_size": 64, "patch_size": 16, "layers": 2, "width": 48, "head_width": 16},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "layers": 2, "width": 32, "heads": 2},
+}
+_OTHER_TOKENIZER_KEYS = ("hf_tokenizer_name", "hf_model_name", "tokenizer_type", "tokenizer_kwargs")
+
+
+def find_model(name: str, pretrained: str | None, seed: int = 0) -> ModelSpec:
+    """`name` is an open_clip architecture or a model folder. Downloads the weights if need be."""
+    if Path(name).is_absolute():
+        architecture, preprocess = _read_config(Path(name))
+        weights = Path(name, WEIGHTS_FILE) if pretrained else None
+    else:
+        architecture, preprocess, weights = _architecture(name), {}, None
+    _require_clip_tokenizer(name, architecture)
+
+    if pretrained and Path(pretrained).is_absolute():
+        weights = Path(pretrained)
+    elif pretrained and not weights:
+        preprocess = _tag_config(name, pretrained)
+        # open_clip only warns when the activation is not the one that the weights expect.
+        architecture = architecture | {"quick_gelu": preprocess.get("quick_gelu", False)}
+        weights = _download(f"{name}:{pretrained}", preprocess)
+    if weights and not weights.is_file():
+        raise InputError(f"the weights {weights} do not exist")
+
+    preprocess = merge_preprocess_dict(asdict(PreprocessCfg()), preprocess)
+    preprocess["size"] = architecture["vision_cfg"].get("image_size", 224)
+    return ModelSpec(
+        name=name, architecture=architecture, preprocess=preprocess, weights=weights, seed=seed
+    )
+
+
+def find_model_folder(folder: Path) -> ModelSpec:
+    folder = folder.absolute()
+    return find_model(str(folder), pretrained=str(folder / WEIGHTS_FILE))
+
+
+def model_identity(store: Store, spec: ModelSpec) -> Json:
+    """Tells models apart by what they compute, wherever their files lie."""
+    weights = hash_required_files(store, [spec.weights])[0] if spec.weights else f"seed {spec.seed}"
+    return {"architecture": spec.architecture, "preprocess": spec.preprocess, "weights": weights}
+
+
+def store_model(store: Store, spec: ModelSpec, state: dict[str, Tensor]) -> StoredModel:
+    config = {"model_cfg": spec.architecture, "preprocess_cfg": spec.preprocess}
+    with store.draft() as draft:
+        save_file({name: tensor.contiguous() for name, tensor in state.items()}, draft)
+        digest = hash_json([config, hash_file(draft)])
+        folder = f"models/{digest}"
+        store.write(f"{folder}/{CONFIG_FILE}", json.dumps(config, indent=2).encode())
+        store.keep(draft, f"{folder}/{WEIGHTS_FILE}")
+    return StoredModel(folder=folder, digest=digest)
+
+
+def _read_config(folder: Path) -> tuple[Json, Json]:
+    try:
+        config = json.loads(read_text(folder / CONFIG_FILE))
+        return config["model_cfg"], config.get("preprocess_cfg", {})
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / CONFIG_FILE} is not an open_clip config") from error
+
+
+def _architecture(name: str) -> Json:
+    if name == DEBUG_MODEL:
+        return _DEBUG_ARCHITECTURE
+    if name not in open_clip.list_models():
+        raise InputError(f"`{name}` is neither a folder nor an open_clip model, such as ViT-B-32")
+    return open_clip.get_model_config(name)
+
+
+def _require_clip_tokenizer(name: str, architecture: Json) -> None:
+    text = architecture.get("text_cfg", {})
+    if (
+        not text
+        or any(text.get(key) for key in _OTHER_TOKENIZER_KEYS)
+        or "vision_cfg" not in architecture
+        or "multimodal_cfg" in architecture
+    ):
+        raise InputError(f"{name} is not a two-tower model with CLIP's own tokenizer")
+
+
+def _tag_config(name: str, tag: str) -> dict[str, Any]:
+    if config := open_clip.get_pretrained_cfg(name, tag):
+        return config
+    tags = ", ".join(open_clip.list_pretrained_tags_by_model(name)) or "none"
+    raise InputError(f"{name} has no pretrained weights `{tag}` (it has: {tags})")
+
+
+def _download(label: str, tag_config: dict[str, Any]) -> Path:
+    try:
+        return Path(open_clip.download_pretrained(tag_config))
+    except OSError as error:
+        raise RunError(f"cannot download the weights of {label}: {error}") from error

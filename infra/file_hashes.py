@@ -1,0 +1,69 @@
+"""Content hashes of files outside the store, remembered so that a file is read once."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from infra.hashing import hash_file, hash_json
+from infra.parallel import parallel_map
+from infra.progress import tracked
+from infra.result_log import ResultLog
+from infra.store import Store
+from schemas.errors import InputError
+from schemas.tables import FILE_HASH_RESULT
+
+# A file could change again within the clock tick of its last change and keep its timestamps.
+# The coarsest tick in use is two seconds, so younger files are not remembered.
+_SETTLED_NANOSECONDS = 2_000_000_000
+
+
+def hash_files(
+    store: Store, paths: Sequence[Path], workers: int | None = None
+) -> list[str | OSError]:
+    """Each file's hash, or the reason that it cannot be read."""
+    stamps = list(parallel_map(_stamp, paths, workers, chunk_size=256))
+    with ResultLog(store, "file-hashes", {}, FILE_HASH_RESULT) as log:
+        wanted = pc.field("stamp").isin(pa.array(filter(None, stamps), pa.string()))
+        found = log.rows().to_table(["stamp", "digest"], filter=wanted).to_pydict()
+        known = dict(zip(found["stamp"], found["digest"], strict=True))
+        digests: list[str | OSError] = [known.get(stamp, "") for stamp in stamps]
+
+        unknown = [index for index, digest in enumerate(digests) if not digest]
+        hashed = parallel_map(_try_hash, (paths[i] for i in unknown), workers, chunk_size=32)
+        hashed = tracked(hashed, "hash", len(unknown), "files")
+        for index, digest in zip(unknown, hashed, strict=True):
+            digests[index] = digest
+            if stamps[index] and isinstance(digest, str):
+                log.append({"stamp": stamps[index], "digest": digest})
+    return digests
+
+
+def hash_required_files(store: Store, paths: Sequence[Path]) -> list[str]:
+    """`hash_files` for files that cannot be done without."""
+    digests = []
+    for path, digest in zip(paths, hash_files(store, paths), strict=True):
+        if isinstance(digest, OSError):
+            raise InputError(f"cannot read {path}: {digest.strerror}") from digest
+        digests.append(digest)
+    return digests
+
+
+def _stamp(path: Path) -> str | None:
+    """Changes whenever the file does: the ctime moves even if the mtime is put back."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    if time.time_ns() - stat.st_ctime_ns < _SETTLED_NANOSECONDS:
+        return None
+    return hash_json([str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+
+
+def _try_hash(path: Path) -> str | OSError:
+    try:
+        return hash_file(path)
+    except OSError as error:
+        return error

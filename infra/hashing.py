@@ -1,0 +1,20 @@
+"""Every id in the store: the first 128 bits of a SHA-256, in hex."""
+
+import hashlib
+import json
+from pathlib import Path
+
+_HEX_DIGITS = 32
+
+
+def hash_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:_HEX_DIGITS]
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_HEX_DIGITS]
+
+
+def hash_json(value: object) -> str:
+    return hash_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())

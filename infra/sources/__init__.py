@@ -1,0 +1,1 @@
+"""Readers for data sets as users keep them, one per layout."""

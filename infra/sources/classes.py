@@ -1,0 +1,47 @@
+"""Classification sets: one folder of images per class."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+
+from infra.sources.layout import (
+    Entry,
+    images_under,
+    is_visible,
+    require_folder,
+    source_name,
+    split_folder,
+)
+from schemas.config import LabelledSet
+from schemas.errors import InputError
+
+_SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
+
+
+@dataclass(frozen=True)
+class ClassFolders:
+    classes: list[str]
+    entries: list[Entry]
+    """Each has one caption, the name of its class."""
+
+
+def open_class_folders(data: LabelledSet) -> ClassFolders:
+    require_folder(data.path)
+    root = split_folder(data.path, data.split)
+    folders = sorted(path for path in root.iterdir() if path.is_dir() and is_visible(path.name))
+    names = [folder.name for folder in folders]
+    if names and _SPLIT_NAMES.issuperset(names):
+        raise InputError(f"{root} holds splits: set `split` to one of {', '.join(names)}")
+    if len(folders) < 2:
+        raise InputError(f"{root} must hold one folder per class, and at least two")
+    if all(re.fullmatch(r"n?\d{8}", name) for name in names):
+        raise InputError(f"the folders of {root} are ids: name each after its class")
+
+    classes = [name.replace("_", " ") for name in names]
+    per_class = [
+        [Entry(source_name(data.path, path), path, (name,)) for path in images_under(folder)]
+        for folder, name in zip(folders, classes, strict=True)
+    ]
+    # Taken in turns, so that a limit keeps every class.
+    in_turns = (entry for turn in zip_longest(*per_class) for entry in turn if entry)
+    return ClassFolders(classes, list(islice(in_turns, data.limit)))

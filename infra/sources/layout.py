@@ -1,0 +1,98 @@
+"""The contract between a data set's reader and the rest of prismclip."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from schemas.errors import InputError
+
+# The last three cannot be decoded. Listing them puts them in `rejects` instead of out of sight.
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".avif", ".tif", ".tiff", ".gif", ".bmp"}
+    | {".heic", ".heif", ".jxl"}
+)
+_TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # archive and NAS debris that is named like images
+
+TRAINING_SPLITS = ("train",)
+EVALUATION_SPLITS = ("test", "val", "dev")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image as its data set lists it. The file has not been opened, and may not exist."""
+
+    source: str
+    path: Path
+    captions: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    recognises: Callable[[Path], bool]
+    splits: Callable[[Path], list[str]]
+    """The splits that a user must choose from. Empty if the whole data set can be read."""
+    entries: Callable[[Path, str | None], Iterator[Entry]]
+    """In an order that depends on the data alone."""
+
+
+def require_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise InputError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}")
+
+
+def choose_split(
+    root: Path, available: Sequence[str], wanted: str | None, usual: Iterable[str]
+) -> str:
+    """`val` finds `val2017`. With none wanted: the only split, or else the first usual one."""
+    if wanted is None and len(available) == 1:
+        return available[0]
+    for name in map(str.lower, [wanted] if wanted else usual):
+        exact = [split for split in available if split.lower() == name]
+        matches = exact or [split for split in available if split.lower().startswith(name)]
+        if len(matches) == 1:
+            return matches[0]
+    problem = f"has no single split `{wanted}`" if wanted else "has several splits"
+    raise InputError(f"{root} {problem}: set `split` to one of {', '.join(available)}")
+
+
+def split_folder(root: Path, split: str | None) -> Path:
+    """In layouts that list no splits, a split is a subfolder."""
+    if split and not (root / split).is_dir():
+        raise InputError(f"{root} has no subfolder `{split}` to use as the split")
+    return root / split if split else root
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its file names, sorted. Follows links, and skips what is hidden."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot list {error.filename}: {error.strerror}")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(filter(is_visible, subfolders))
+        yield Path(folder), sorted(filter(is_visible, names))
+
+
+def images_under(root: Path) -> Iterator[Path]:
+    return (folder / name for folder, names in walk(root) for name in names if is_image(name))
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in _TOOL_FOLDERS
+
+
+def source_name(root: Path, path: Path) -> str:
+    """The path within the data set, as valid Unicode even if the file's name is not."""
+    return os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")

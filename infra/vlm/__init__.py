@@ -1,0 +1,1 @@
+"""Engines that turn images and prompts into captions."""

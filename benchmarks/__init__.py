@@ -1,0 +1,1 @@
+"""prismclip timed beside what a user would run instead."""

@@ -1,0 +1,1 @@
+"""Pure PyTorch: towers, losses and recipes."""

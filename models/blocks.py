@@ -1,0 +1,31 @@
+"""open_clip's residual block in two halves, so that towers can choose what attention sees."""
+
+import torch.nn.functional as F
+from open_clip.transformer import ResidualAttentionBlock, Transformer
+from torch import Tensor
+
+
+def has_standard_blocks(transformer: Transformer) -> bool:
+    return all(type(block) is ResidualAttentionBlock for block in transformer.resblocks)
+
+
+def project_qkv(block: ResidualAttentionBlock, x: Tensor) -> Tensor:
+    """[..., D] -> [..., 3D]"""
+    return F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias)
+
+
+def split_heads(block: ResidualAttentionBlock, qkv: Tensor) -> tuple[Tensor, ...]:
+    """[B, L, 3D] -> queries, keys and values, each [B, heads, L, D / heads]"""
+    parts = qkv.unflatten(-1, (3, block.attn.num_heads, -1)).unbind(2)
+    return tuple(part.transpose(1, 2) for part in parts)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """-> [B, queries, D]"""
+    return F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+
+
+def finish_block(block: ResidualAttentionBlock, x: Tensor, attended: Tensor) -> Tensor:
+    """All that follows attention. It works token by token, so it can skip unread tokens."""
+    x = x + block.ls_1(block.attn.out_proj(attended))
+    return x + block.ls_2(block.mlp(block.ln_2(x)))

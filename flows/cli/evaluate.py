@@ -1,0 +1,66 @@
+"""`prismclip eval`"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from flows.cli.output import print_json, print_metrics
+from infra.clip_models import find_model, find_model_folder
+from infra.config_file import describe_errors
+from infra.progress import log
+from infra.store import Store
+from models.clip import require_patch_features
+from schemas.config import EvalConfig
+from schemas.errors import InputError
+from schemas.model_spec import ModelSpec
+from tasks.evaluate.scoring import check_sets, load_sets, score_models
+
+
+def main(arguments: Namespace) -> None:
+    store = Store.at(arguments.store)
+    sets = _evaluation_sets(arguments)
+    check_sets(sets)
+    spec = _find(store, arguments.model)
+    if sets.segmentation:
+        require_patch_features(spec, "segmentation")
+
+    report = score_models(store, {arguments.model: spec}, load_sets(store, sets, workers=None))
+    if report.left_out:
+        count, first = len(report.left_out), min(report.left_out)
+        log.warning("warning: %d images are not scored, such as %s, %s", count, *first)
+    if arguments.json:
+        print_json({"metrics": report.metrics})
+    else:
+        print_metrics(report.metrics)
+
+
+def _evaluation_sets(arguments: Namespace) -> EvalConfig:
+    given = {
+        task: [{"path": path, "split": arguments.split} for path in getattr(arguments, task)]
+        for task in EvalConfig.model_fields
+    }
+    try:
+        sets = EvalConfig.model_validate(given)
+    except ValidationError as error:
+        raise InputError(describe_errors(error)) from error
+    if sets.is_empty:
+        raise InputError("give at least one of --retrieval, --classification and --segmentation")
+    return sets
+
+
+def _find(store: Store, model: str) -> ModelSpec:
+    if Path(model).is_dir():
+        return find_model_folder(Path(model))
+    if ":" in model:
+        name, _, weights = model.partition(":")
+        if not weights:
+            raise InputError(f"`{model}` names no weights: write it like ViT-B-32:openai")
+        return find_model(name, str(Path(weights).absolute()) if "/" in weights else weights)
+    if not model[:8].isdecimal():
+        raise InputError(f"`{model}` is not a folder, a run's id or a name like ViT-B-32:openai")
+    run = store.find_run(model)
+    trained = store.results(run).get("train")
+    if not (trained and trained.record.model):
+        raise InputError(f"the run {run.id} has no trained model")
+    return find_model_folder(store.path(trained.record.model.folder))

@@ -1,0 +1,81 @@
+"""`prismclip init`"""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from flows.cli.output import command_line, print_json
+from infra.sources.captioned import LAYOUTS, open_source
+from infra.sources.layout import EVALUATION_SPLITS, TRAINING_SPLITS
+from schemas.config import CaptionConfig, CaptionedSet, TrainConfig
+from schemas.errors import InputError
+
+_TEMPLATE = """\
+# Paths are relative to this file. Unknown keys are errors.
+name: {name}
+
+data:  # {format} layout: {images:,} images, {captioned:,} with captions
+  path: {path}
+{split}  # limit: 200  # try the first 200 images
+
+caption:  # `caption: null` trains on the captions that came with the data
+  model: {caption.model}
+  max_tokens: {caption.max_tokens}
+  prompts:  # after an edit, only the edited prompt goes to the VLM
+{prompts}
+
+train:
+  recipe: {train.recipe}  # clip, one-to-multi or dreamlip
+  model: {train.model}
+  pretrained: {train.pretrained}  # null trains from scratch
+  batch_size: {train.batch_size}
+  # steps: 100  # or epochs; the default is 2 epochs, or 32 from scratch
+
+eval:  # with no set here, a tenth of the data is held out, up to 1,000 images
+  retrieval: [{retrieval}]
+"""
+
+
+def main(arguments: Namespace) -> None:
+    output: Path = arguments.output
+    if output.exists():
+        raise InputError(f"{output} exists already: remove it, or choose another --output")
+    if not output.parent.is_dir():
+        raise InputError(f"--output: the folder {output.parent} does not exist")
+    source = open_source(CaptionedSet(path=arguments.data), TRAINING_SPLITS)
+    captioned = [bool(entry.captions) for entry in source.entries()]
+    if not captioned:
+        raise InputError(f"{source.root} holds no images")
+
+    given: Path = arguments.data
+    path = _quoted(str(given) if given.is_absolute() else os.path.relpath(given, output.parent))
+    others = [
+        split for split in LAYOUTS[source.format].splits(source.root) if split != source.split
+    ]
+    tests = [split for usual in EVALUATION_SPLITS for split in others if split.startswith(usual)]
+    caption = CaptionConfig()
+    text = _TEMPLATE.format(
+        name=_quoted(source.root.name[:100] or "prismclip"),
+        format=source.format,
+        images=len(captioned),
+        captioned=sum(captioned),
+        path=path,
+        split=f"  split: {_quoted(source.split)}\n" if source.split else "",
+        caption=caption,
+        prompts="\n".join(f"    {view}: {_quoted(p.text)}" for view, p in caption.prompts.items()),
+        train=TrainConfig(),
+        retrieval=f"{{path: {path}, split: {_quoted(tests[0])}}}" if tests else "",
+    )
+    output.write_text(text, encoding="utf-8")
+
+    if arguments.json:
+        print_json({"config": str(output)})
+    else:
+        print(f"Wrote {output} for {len(captioned):,} images, {sum(captioned):,} with captions.")
+        print(f"Run it: {command_line('run', str(output))}")
+
+
+def _quoted(text: str) -> str:
+    """A JSON string is a YAML string too."""
+    return json.dumps(text, ensure_ascii=False)

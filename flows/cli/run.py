@@ -1,0 +1,61 @@
+"""`prismclip run`"""
+
+from argparse import Namespace
+
+from flows.cli.output import command_line, print_json, print_metrics, print_table, short_path
+from infra.catalog import open_catalog
+from infra.config_file import load_config
+from infra.store import Store
+from schemas.records import Run
+from tasks.runner import start_run
+
+
+def main(arguments: Namespace) -> None:
+    store = Store.at(arguments.store)
+    config = load_config(arguments.config, arguments.overrides)
+    run = start_run(
+        store, config, until=arguments.until, only=arguments.only, force=arguments.force
+    )
+    carry_out(store, run, as_json=arguments.json)
+
+
+def carry_out(store: Store, run: Run, *, as_json: bool) -> None:
+    # Imported here, so that a bad config is reported without waiting for Prefect.
+    from flows.pipeline import started_run
+    from flows.prefect_api import prefect_api
+
+    with prefect_api():
+        started_run.with_options(flow_run_name="{run_id}")(str(store.root), run.id)
+    _report(store, run, as_json=as_json)
+
+
+def _report(store: Store, run: Run, *, as_json: bool) -> None:
+    results = store.results(run)
+    with open_catalog(store, (result.record for result in results.values())) as db:
+        metrics = list(db.rows("from metrics"))
+    stages = {
+        name: {
+            "artifact": result.record.artifact,
+            **result.counts.model_dump(),
+            "seconds": round(result.seconds, 3),
+        }
+        for name, result in results.items()
+    }
+    if as_json:
+        print_json({"run": run.id, "stages": stages, "metrics": metrics})
+        return
+
+    rows = [
+        [name, s["computed"], s["reused"], s["rejected"], f"{s['seconds']:.1f}", s["artifact"][:12]]
+        for name, s in stages.items()
+    ]
+    columns = ["stage", "computed", "reused", "rejected", "seconds", "artifact"]
+    print_table(columns, rows, title=f"run {run.id}")
+    print_metrics(metrics)
+    print()
+    if "train" in results and (model := results["train"].record.model):
+        print(f"Trained model: {short_path(store.path(model.folder))}")
+    if any(result.counts.rejected for result in results.values()):
+        elsewhere = [] if store.root == Store.at(None).root else ["--store", str(store.root)]
+        print(f"See the rejects: {command_line('sql', 'from rejects', *elsewhere)}")
+    print(f"Open the UI: {command_line('ui')}")

@@ -1,0 +1,44 @@
+"""`prismclip sql`"""
+
+from argparse import Namespace
+from collections import Counter
+
+import duckdb
+
+from flows.cli.output import print_json, print_table
+from infra.catalog import open_catalog
+from infra.store import Store
+from schemas.errors import InputError
+
+_MAX_SHOWN_ROWS = 1000
+
+
+def main(arguments: Namespace) -> None:
+    store = Store.at(arguments.store)
+    results = store.results(store.find_run(arguments.run))
+    with open_catalog(store, (result.record for result in results.values())) as db:
+        try:
+            if not db.connection.extract_statements(arguments.query):
+                raise InputError("the query is empty")
+            cursor = db.connection.execute(arguments.query)
+            columns = _distinct([column[0] for column in cursor.description])
+            rows = cursor.fetchall() if arguments.json else cursor.fetchmany(_MAX_SHOWN_ROWS + 1)
+        except duckdb.Error as error:
+            raise InputError(str(error).strip()) from error
+
+    if arguments.json:
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    else:
+        print_table(columns, rows[:_MAX_SHOWN_ROWS])
+        if len(rows) > _MAX_SHOWN_ROWS:
+            print(f"Only the first {_MAX_SHOWN_ROWS:,} rows are shown. --json prints them all.")
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join can return one name twice, and a JSON object would keep only the last."""
+    seen: Counter[str] = Counter()
+    names = []
+    for column in columns:
+        names.append(f"{column}_{seen[column]}" if seen[column] else column)
+        seen[column] += 1
+    return names

@@ -1,0 +1,29 @@
+"""A Prefect server on an inherited socket, which lives until its standard input closes.
+
+Standard input is a pipe from the parent, so the server stops even if the parent is killed.
+"""
+
+import socket
+import sys
+import threading
+
+import uvicorn
+from prefect.server.api.server import create_app
+
+
+def serve(descriptor: int, *, with_ui: bool) -> None:
+    # An `ephemeral` app records runs, but starts no scheduler and serves no UI.
+    app = create_app(ephemeral=not with_ui)
+    config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=3)
+    server = uvicorn.Server(config)
+
+    def stop_with_parent() -> None:
+        sys.stdin.read()
+        server.should_exit = True
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    server.run(sockets=[socket.socket(fileno=descriptor)])
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]), with_ui=sys.argv[2] == "ui")

@@ -1,0 +1,103 @@
+"""Builds the training dataset: one row per image, with tokens and pointers to its pixels."""
+
+from collections.abc import Iterator
+from itertools import groupby, islice
+from operator import itemgetter
+
+import pyarrow as pa
+
+from infra.catalog import Catalog
+from infra.progress import tracked
+from infra.store import Store
+from infra.table_files import Row, write_table
+from schemas.config import PipelineConfig
+from schemas.errors import InputError
+from schemas.tables import TOKENISED_CAPTIONS
+from tasks.stage import Job, Output, Work
+
+# Image ids are hashes, so the ids below a bound are a fair sample, and adding images never moves
+# an old one from training into the slice.
+_HELD_OUT_BELOW = "199a"  # a tenth of all ids
+_HELD_OUT_MIN = 2
+_HELD_OUT_MAX = 1000
+_MIN_TRAINING_IMAGES = 2  # a contrastive loss needs a negative
+
+_REJECTS = """
+    select 'assemble' as stage, image_id, null as source, 'no caption to train on' as reason
+    from images anti join slice using (image_id) anti join usable using (image_id)
+    order by image_id
+"""
+_POINTERS = """
+    select image_id, image, rendition, edge_map
+    from images semi join usable using (image_id) left join edges using (image_id)
+    order by image_id
+"""
+
+
+def prepare(config: PipelineConfig, store: Store) -> Work:
+    views = config.train.views and sorted(set(config.train.views))
+    hold_out = config.eval.is_empty and ("any image" if config.caption else "captioned images")
+    return Work({"views": views, "hold_out": hold_out}, assemble)
+
+
+def assemble(job: Job) -> Output:
+    # Two connections, because pointers and sentences stream side by side.
+    with job.catalog() as db, job.catalog() as text_db:
+        for catalog in (db, text_db):
+            _define_views(catalog, job.config)
+        held_out = write_table(job.store, "held_out", db.batches("from slice order by image_id"))
+        count = db.value("select count(distinct image_id) from usable")
+        if count < _MIN_TRAINING_IMAGES:
+            raise _too_few(db, count, held_out.rows)
+        rejects = write_table(job.store, "rejects", db.batches(_REJECTS))
+
+        captions = tracked(_tokenised_captions(text_db), "assemble", count, "images")
+        batches = (
+            batch.append_column(
+                "captions", pa.array(list(islice(captions, len(batch))), TOKENISED_CAPTIONS)
+            )
+            for batch in db.batches(_POINTERS)
+        )
+        dataset = write_table(job.store, "dataset", batches)
+    tables = {"dataset": dataset, "held_out": held_out, "rejects": rejects}
+    return Output(tables, computed=dataset.rows + held_out.rows)
+
+
+def _define_views(db: Catalog, config: PipelineConfig) -> None:
+    """`slice` is what is held out, and `usable` the subcaptions to train on."""
+    # What the VLM wrote must not steer the slice, or a prompt edit would change the test.
+    candidates = "images" if config.caption else "(select distinct image_id from captions)"
+    db.execute(
+        f"""create temp table slice as
+        select image_id from (select image_id from {candidates} order by image_id limit ?)
+        qualify image_id < ? or row_number() over (order by image_id) <= ?""",
+        _HELD_OUT_MAX if config.eval.is_empty else 0,
+        _HELD_OUT_BELOW,
+        _HELD_OUT_MIN,
+    )
+    db.add_table("chosen", pa.table({"view": pa.array(config.train.views or [], pa.string())}))
+    in_views = "semi join chosen using (view)" if config.train.views else ""
+    db.execute(
+        f"create temp view usable as from subcaptions {in_views} anti join slice using (image_id)"
+    )
+
+
+def _tokenised_captions(db: Catalog) -> Iterator[list[Row]]:
+    """Each image's captions, in the order of the image ids."""
+    from models.tokenizer import tokenize  # here, because importing open_clip takes seconds
+
+    sentences = db.rows("from usable order by image_id, view, ordinal, position")
+    for _, of_image in groupby(sentences, itemgetter("image_id")):
+        yield [
+            {"view": view, "ordinal": ordinal, "sentences": [tokenize(s["text"]) for s in rows]}
+            for (view, ordinal), rows in groupby(of_image, itemgetter("view", "ordinal"))
+        ]
+
+
+def _too_few(db: Catalog, usable: int, held_out: int) -> InputError:
+    message = f"data.path: training needs {_MIN_TRAINING_IMAGES} captioned images and has {usable}"
+    if held_out:
+        message += f", after {held_out} were held out for evaluation"
+    if reason := db.value("select mode(reason) from rejects"):
+        message += f"; the commonest reject: {reason}"
+    return InputError(message)

@@ -1,0 +1,1 @@
+"""Sample data that needs no download."""

@@ -1,0 +1,66 @@
+"""Canny edge maps of the training renditions, stored as one-bit PNGs."""
+
+from functools import partial
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from infra.blobs import read_blob
+from infra.images import CODEC_VERSION, decode
+from infra.parallel import parallel_map
+from infra.progress import tracked
+from infra.result_log import ResultLog
+from infra.store import Store
+from infra.table_files import Row, write_table
+from schemas.config import EdgesConfig, PipelineConfig
+from schemas.records import Json
+from schemas.tables import EDGES_RESULT
+from tasks.stage import Job, Output, Work
+
+VERSION = 1
+
+
+def prepare(config: PipelineConfig, store: Store) -> Work:
+    assert config.edges
+    settings = config.edges.model_dump() | {"version": VERSION, "codec": CODEC_VERSION}
+    return Work(settings, partial(edges, config.edges, settings))
+
+
+def canny(image: Image, config: EdgesConfig) -> NDArray[np.uint8]:
+    """White lines on black."""
+    blurred = cv2.GaussianBlur(np.asarray(image.convert("L")), (3, 3), sigmaX=0)
+    return np.asarray(cv2.Canny(blurred, config.low_threshold, config.high_threshold), np.uint8)
+
+
+def edges(config: EdgesConfig, settings: Json, job: Job) -> Output:
+    def trace(row: Row) -> Row:
+        lines = canny(decode(read_blob(job.store, row["rendition"])), config)
+        _, png = cv2.imencode(".png", lines, [cv2.IMWRITE_PNG_BILEVEL, 1])
+        return {
+            "image_id": row["image_id"],
+            "width": lines.shape[1],
+            "height": lines.shape[0],
+            "density": np.count_nonzero(lines) / lines.size,
+            "edge_map": png.tobytes(),
+        }
+
+    cv2.setNumThreads(1)  # one image per core beats all cores on one small image
+    log = ResultLog(job.store, "edges", settings, EDGES_RESULT, fresh=job.force)
+    with job.catalog() as db:
+        db.add_results("known", log)
+        missing = "from images anti join known using (image_id)"
+        count = db.value(f"select count(*) {missing}")
+        todo = db.rows(
+            f"select image_id, rendition {missing} order by rendition.file, rendition.start"
+        )
+        traced = parallel_map(trace, todo, job.config.workers)
+        with log:
+            for row in tracked(traced, "edges", count, "images"):
+                log.append(row)
+
+        db.add_results("known", log)
+        query = "select * from known semi join images using (image_id) order by image_id"
+        table = write_table(job.store, "edges", db.batches(query))
+    return Output({"edges": table}, computed=count, reused=table.rows - count)

@@ -1,0 +1,3 @@
+"""Scores a model on retrieval, classification and segmentation."""
+
+VERSION = 1

@@ -1,0 +1,46 @@
+"""The contract between an evaluation task and the code that caches and reports its scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infra.hashing import hash_json
+from models.clip import Clip
+from schemas.records import Json
+from tasks.evaluate.intervals import Score
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: list[Score]
+    images: int
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The reason for each image id that was left out."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One task on one data set."""
+
+    task: str
+    dataset: str
+    protocol: str
+    content: str
+    """A hash of the images and their labels, and not of their names."""
+    score: Callable[[Clip], Outcome]
+    sources: dict[str, str]
+    """Each image id's name within the data."""
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """The source and the reason for each entry that was left out before scoring."""
+
+    def describe(self) -> Json:
+        """All that the stage's tables show of this benchmark, names included."""
+        about = {"task": self.task, "dataset": self.dataset, "protocol": self.protocol}
+        return about | {"content": self.content, "names": hash_json([self.sources, self.problems])}
+
+
+def dataset_name(root: Path, split: str | None) -> str:
+    if split:
+        return f"{root.name}/{split}"
+    says_little = root.name.lower() in ("test", "val", "valid", "validation", "images", "data")
+    return f"{root.parent.name}/{root.name}" if says_little else root.name

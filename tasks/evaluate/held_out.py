@@ -1,0 +1,56 @@
+"""Retrieval on the slice that `assemble` held out, for runs with no evaluation set."""
+
+from collections import defaultdict
+from functools import partial
+
+from infra.blobs import read_blob
+from infra.hashing import hash_json
+from infra.store import Store
+from schemas.config import PipelineConfig, Prompt
+from schemas.prompts import EVALUATION_MAX_TOKENS, EVALUATION_PROMPT
+from tasks.caption import CaptionRequest, ensure_captions, resolve_prompts
+from tasks.evaluate import retrieval
+from tasks.evaluate.benchmark import Benchmark
+from tasks.stage import Job
+
+MODEL_WRITTEN_CAPTIONS = "model-written-captions"
+
+
+def reference_request(store: Store, config: PipelineConfig) -> CaptionRequest | None:
+    """What the VLM is asked if the slice has no captions. The user's prompts play no part."""
+    if config.caption is None:
+        return None
+    prompt = Prompt(text=EVALUATION_PROMPT, max_tokens=EVALUATION_MAX_TOKENS)
+    return resolve_prompts(store, config.caption, {"reference": prompt})["reference"]
+
+
+def load(job: Job, reference: CaptionRequest | None) -> Benchmark:
+    with job.catalog() as db:
+        db.execute("create temp table slice as from images semi join held_out using (image_id)")
+        images = {row["image_id"]: row for row in db.rows("from slice order by image_id")}
+        protocol = retrieval.ORIGINAL_CAPTIONS
+        query = "from captions semi join slice using (image_id) order by image_id, ordinal"
+        rows = list(db.rows(query))
+        captioned = len({row["image_id"] for row in rows})
+        if reference and captioned < max(2, len(images) / 2):
+            protocol = MODEL_WRITTEN_CAPTIONS
+            ensure_captions(job, db, "slice", {"reference": reference})
+            rows = list(db.rows("from answers order by image_id"))
+
+    captions = defaultdict(list)
+    for row in rows:
+        captions[row["image_id"]].append(row["text"])
+    readers = {i: partial(read_blob, job.store, images[i]["image"]) for i in captions}
+    return Benchmark(
+        task="retrieval",
+        dataset="held-out",
+        protocol=protocol,
+        content=hash_json(["stored images", captions]),
+        score=partial(retrieval.score, readers, captions, job.config.workers),
+        sources={image_id: images[image_id]["source"] for image_id in captions},
+        problems=[
+            (image["source"], "it has no caption")
+            for image_id, image in images.items()
+            if image_id not in captions
+        ],
+    )

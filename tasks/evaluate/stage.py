@@ -1,0 +1,74 @@
+"""Scores the trained model and the one it started from. PyTorch is imported late, as in train."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from infra.store import Store
+from infra.table_files import write_rows
+from schemas.config import PipelineConfig
+from tasks.caption import CaptionRequest
+from tasks.stage import Job, Output, Work
+from tasks.train.stage import starting_model
+
+if TYPE_CHECKING:
+    from tasks.evaluate.benchmark import Benchmark
+
+
+def check(config: PipelineConfig) -> None:
+    from tasks.evaluate.scoring import check_sets
+
+    check_sets(config.eval)
+
+
+def prepare(config: PipelineConfig, store: Store) -> Work:
+    from infra.clip_models import model_identity
+    from tasks.evaluate.held_out import reference_request
+    from tasks.evaluate.scoring import load_sets
+
+    benchmarks = load_sets(store, config.eval, config.workers)
+    reference = None if benchmarks else reference_request(store, config)
+    settings = {
+        "baseline": model_identity(store, starting_model(config.train)),
+        "sets": [benchmark.describe() for benchmark in benchmarks],
+        "reference": reference and reference.settings,
+    }
+    return Work(settings, partial(evaluate, benchmarks, reference))
+
+
+def evaluate(benchmarks: list["Benchmark"], reference: CaptionRequest | None, job: Job) -> Output:
+    from infra.clip_models import find_model_folder
+    from tasks.evaluate import held_out
+    from tasks.evaluate.scoring import score_models
+
+    trained = job.inputs["train"].model
+    assert trained
+    models = {
+        "baseline": starting_model(job.config.train),
+        "trained": find_model_folder(job.store.path(trained.folder)),
+    }
+    benchmarks = benchmarks or [held_out.load(job, reference)]
+    report = score_models(job.store, models, benchmarks, force=job.force)
+    rejects = (
+        {"stage": "evaluate", "source": source, "reason": reason}
+        for source, reason in sorted(report.left_out, key=lambda problem: problem[::-1])
+    )
+    tables = {
+        "metrics": write_rows(job.store, "metrics", report.metrics),
+        "rejects": write_rows(job.store, "rejects", rejects),
+    }
+    warnings = [warning for benchmark in benchmarks if (warning := _leak(job, benchmark))]
+    return Output(tables, report.computed, report.reused, warnings=warnings)
+
+
+def _leak(job: Job, benchmark: "Benchmark") -> str | None:
+    with job.catalog() as db:
+        db.add_table("scored", pa.table({"image_id": pa.array(benchmark.sources, pa.string())}))
+        seen = db.value("select count(*) from dataset semi join scored using (image_id)")
+    if not seen:
+        return None
+    return (
+        f"{seen} of the {len(benchmark.sources)} images of {benchmark.dataset} were trained on, "
+        "which inflates the trained model's scores there"
+    )

@@ -1,0 +1,1 @@
+"""Cuts captions into subcaptions."""

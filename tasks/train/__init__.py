@@ -1,0 +1,1 @@
+"""Trains a CLIP model on the assembled dataset."""

@@ -4,3 +4,6 @@ import os
 
 # Prefect and the model hub decide whether to report usage when they are first imported.
 os.environ.setdefault("DO_NOT_TRACK", "1")
+# PyTorch's idle threads spin by default. That starves the loader, and makes two runs on one
+# machine many times slower than one after the other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

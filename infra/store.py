@@ -98,9 +98,7 @@ class Store:
             raise self.damaged(name) from error
 
     def damaged(self, name: str) -> RunError:
-        return RunError(
-            f"{self.path(name)} is damaged or missing: delete it, and the next run rebuilds it"
-        )
+        return RunError(f"{self.path(name)} is damaged: delete it, and the next run rebuilds it")
 
     # Records
 

@@ -48,6 +48,12 @@ def write_rows(store: Store, name: str, rows: Iterable[Row]) -> StoredTable:
     return write_table(store, name, (pa.RecordBatch.from_pylist(c, schema) for c in chunks))
 
 
+def verify_table(store: Store, table: StoredTable) -> None:
+    path = store.path(table.file)
+    if hash_file(path) != path.stem:
+        raise store.damaged(table.file)
+
+
 def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True)
 

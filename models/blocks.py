@@ -14,10 +14,10 @@ def project_qkv(block: ResidualAttentionBlock, x: Tensor) -> Tensor:
     return F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias)
 
 
-def split_heads(block: ResidualAttentionBlock, qkv: Tensor) -> tuple[Tensor, ...]:
+def split_heads(block: ResidualAttentionBlock, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """[B, L, 3D] -> queries, keys and values, each [B, heads, L, D / heads]"""
-    parts = qkv.unflatten(-1, (3, block.attn.num_heads, -1)).unbind(2)
-    return tuple(part.transpose(1, 2) for part in parts)
+    queries, keys, values = qkv.unflatten(-1, (3, block.attn.num_heads, -1)).unbind(2)
+    return queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -14,7 +14,7 @@ from schemas.errors import InputError
 from schemas.model_spec import ModelSpec
 
 
-def build_stock_model(spec: ModelSpec) -> nn.Module:
+def build_stock_model(spec: ModelSpec) -> open_clip.CLIP:
     architecture = dict(spec.architecture)
     kind = open_clip.CustomTextCLIP if architecture.pop("custom_text", False) else open_clip.CLIP
     with torch.random.fork_rng(devices=[]):

@@ -7,10 +7,10 @@ from models.blocks import attend, finish_block, has_standard_blocks, project_qkv
 from models.packing import PackedTexts
 
 
-def can_pack(model: nn.Module) -> bool:
+def can_pack(model: open_clip.CLIP) -> bool:
     """Packing is exact only for a causal tower that is read at its end token."""
     return (
-        type(model) is open_clip.CLIP
+        not isinstance(model, open_clip.CustomTextCLIP)
         and model.attn_mask is not None
         and model.text_pool_type == "argmax"
         and len(model.positional_embedding) == model.context_length  # no class token
@@ -26,7 +26,7 @@ def encode_packed(model: open_clip.CLIP, texts: PackedTexts) -> Tensor:
     mask, cells = texts.attention_mask(), texts.cells
     for block in model.transformer.resblocks:
         qkv = project_qkv(block, x).index_select(0, texts.rows.flatten())
-        attended = attend(*split_heads(block, qkv.unflatten(0, texts.rows.shape)), mask)
+        attended = attend(*split_heads(block, qkv.unflatten(0, texts.rows.shape)), mask=mask)
         if block is model.transformer.resblocks[-1]:  # only its end tokens are ever read
             x, cells = x.index_select(0, texts.ends), cells[texts.ends]
         x = finish_block(block, x, attended.flatten(0, 1).index_select(0, cells))

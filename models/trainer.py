@@ -1,6 +1,7 @@
 """One optimisation step, the same for every recipe."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,8 +31,9 @@ class Trainer:
         # Gains, biases, the class token and the scale are not decayed.
         matrices = [parameter for parameter in model.parameters() if parameter.ndim >= 2]
         others = [parameter for parameter in model.parameters() if parameter.ndim < 2]
+        groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0}]
         self.optimizer = torch.optim.AdamW(
-            [{"params": matrices}, {"params": others, "weight_decay": 0.0}],
+            groups,
             betas=(0.9, 0.98),
             eps=1e-6,
             weight_decay=config.weight_decay,

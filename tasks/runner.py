@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from infra.hashing import hash_json
 from infra.store import Store
+from infra.table_files import verify_table
 from schemas.config import PipelineConfig
 from schemas.errors import InputError
 from schemas.records import Counts, Record, Run, StageResult
@@ -69,6 +70,8 @@ def run_stage(store: Store, run: Run, name: str) -> StageResult:
             f"run with --until {run.only} to make it"
         )
     else:
+        for table in (table for found in inputs.values() for table in found.tables.values()):
+            verify_table(store, table)
         output = work.run(Job(store, config, inputs, force))
         rejected = output.tables["rejects"].rows if "rejects" in output.tables else 0
         counts = Counts(computed=output.computed, reused=output.reused, rejected=rejected)

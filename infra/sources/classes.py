@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from infra.sources.layout import (
+    SPLIT_NAMES,
     Entry,
     images_under,
     is_visible,
@@ -14,8 +15,6 @@ from infra.sources.layout import (
 )
 from schemas.config import LabelledSet
 from schemas.errors import InputError
-
-_SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def open_class_folders(data: LabelledSet) -> ClassFolders:
     root = split_folder(data.path, data.split)
     folders = sorted(path for path in root.iterdir() if path.is_dir() and is_visible(path.name))
     names = [folder.name for folder in folders]
-    if names and _SPLIT_NAMES.issuperset(names):
+    if names and SPLIT_NAMES.issuperset(names):
         raise InputError(f"{root} holds splits: set `split` to one of {', '.join(names)}")
     if len(folders) < 2:
         raise InputError(f"{root} must hold one folder per class, and at least two")

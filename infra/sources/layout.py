@@ -14,6 +14,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 _TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # archive and NAS debris that is named like images
 
+SPLIT_NAMES = frozenset({"train", "test", "val", "valid", "validation"})
 TRAINING_SPLITS = ("train",)
 EVALUATION_SPLITS = ("test", "val", "dev")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infra.hashing import hash_json
+from infra.sources.layout import SPLIT_NAMES
 from models.clip import Clip
 from schemas.records import Json
 from tasks.evaluate.intervals import Score
@@ -42,5 +43,4 @@ class Benchmark:
 def dataset_name(root: Path, split: str | None) -> str:
     if split:
         return f"{root.name}/{split}"
-    says_little = root.name.lower() in ("test", "val", "valid", "validation", "images", "data")
-    return f"{root.parent.name}/{root.name}" if says_little else root.name
+    return f"{root.parent.name}/{root.name}" if root.name in SPLIT_NAMES else root.name

@@ -19,6 +19,9 @@ _EMPHASIS = re.compile(r"(?<![\w*])([*_])(?=\S)([^*_\n]{1,300}+)(?<=\S)\1(?![\w*
 
 _HEADING = re.compile(r"^#{1,6}\s")
 _BOLD_LINE = re.compile(r"\*\*[^*.!?]{1,80}+\*\*:?")
+_BOLD_ITEM_OVER_SUBLIST = re.compile(
+    r"^(?:[-*]|\d{1,2}\.) \*\*[^*.\n]{1,80}+\*\*\n(?= +[-*])", re.M
+)
 LIST_MARKER = re.compile(r"^(?:(?:[-*+>•·\u2013]|\d{1,2}[.)]|\(\d{1,2}\)|[a-z]\))(?:\s++|$))++")
 _WRAPPED = re.compile(r"(?<=[\w,])[ \t]?\n(?=[a-z](?!\)))")
 
@@ -30,6 +33,7 @@ def plain_lines(text: str) -> list[str]:
     text = _ASSISTANT.sub("", _SPECIAL_TOKEN.sub("\n", text.replace("\r\n", "\n")))
     text = _NEXT_TURN.split(text.strip(), maxsplit=1)[0]
     text = _WRAPPED.sub(" ", _LINK.sub(r"\1", _HTML_BREAK.sub("\n", text)))
+    text = _BOLD_ITEM_OVER_SUBLIST.sub("", text)
     lines = [line for line in map(str.strip, text.split("\n")) if line]
     # A title that is the whole caption is content after all.
     return [_plain(line) for line in lines if len(lines) == 1 or not _is_title(line)]

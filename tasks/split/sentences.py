@@ -7,15 +7,16 @@ import sentencex
 from tasks.split.markup import LIST_MARKER, plain_lines
 
 # sentencex ends a sentence at these when a common word follows, as in "Dr. Who" or "Mr. A".
-_TITLE = re.compile(r"\b(?:Dr|Mr|Mrs|Ms|Prof|Mt|Sgt|Capt|Lt|Gen|Rev|vs|e\.g|i\.e)\.$")
+_TITLE = re.compile(r"\b(?:Dr|Mr|Mrs|Ms|Prof|Mt|Sgt|Capt|Lt|Gen|Rev|vs|[Aa]pprox|e\.g|i\.e)\.$")
 _ENDS_WHOLE = re.compile(r"[.!?\u3002\uff01\uff1f][\"'\u201d\u2019)\]]{0,3}$")
 _MAY_CONTINUE = re.compile(r"(?:\d|\bSt|\b[A-Z]|\.\.)\.$")  # "3." of "3.5", "U." of "U.S."
 
 _OPENER = re.compile(
     r"(?:(?:sure|certainly|of course|absolutely|okay|ok)(?: thing)?(?:[!,.]\s*+|$))?"
-    r"(?:(?:here(?: is|['\u2019]s| are)|below is) [^:.]{0,60}?"
-    r"\b(?:descriptions?|captions?|breakdown|summary|analysis|details|what I see)\b"
-    r"[^:.]{0,80}+(?::\s*+|\.?$))?",
+    r"(?:(?:here(?: is|['\u2019]s| are)|below is) [^:.]{0,60}?\b"
+    r"(?:(?:descriptions?|captions?|breakdown|summary|analysis|details|what I see)\b[^:.]{0,80}+:"
+    r"|(?:description|caption|breakdown)(?: (?:of|for) th[eis]+ (?:image|photo|picture))?\.?$)"
+    r"\s*+)?",
     re.I,
 )
 _SMALL_TALK = re.compile(

@@ -1,0 +1,127 @@
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import flows  # noqa: F401  (sets the process up before PyTorch is imported)
+
+# Before Prefect is imported, so that no test can reach the developer's own server or database.
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "PRISMCLIP_STORE"))]:
+    del os.environ[name]
+PREFECT_HOME = os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="prefect-home-")
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(PREFECT_HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("PRISMCLIP_TEST_DATA")):
+        pytest.skip("PRISMCLIP_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    """The one Prefect server that the tests share."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from flows.local_server import local_server
+
+    with local_server() as server, temporary_settings({PREFECT_API_URL: f"{server.url}/api"}):
+        yield f"{server.url}/api"
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    from tests.tiny_vlm import save_tiny_vlm
+
+    return save_tiny_vlm(tmp_path_factory.mktemp("tiny-vlm"))
+
+
+@pytest.fixture
+def store(tmp_path):
+    from infra.store import Store
+
+    return Store(tmp_path / "prismclip-store")
+
+
+@pytest.fixture
+def project(tmp_path, store, tiny_vlm):
+    from tests.project import Project
+
+    return Project(tmp_path, store, tiny_vlm)
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys, prefect_url):
+    """Calls the command line in this process, from `tmp_path`."""
+    from flows.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Finished(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def vlm_work(monkeypatch):
+    """Watches the real engine: the prompts it answers, and the images its encoder sees."""
+    from infra.vlm.embedded import EmbeddedEngine
+
+    @dataclass
+    class Work:
+        prompts: list
+        images: int = 0
+        loads: int = 0
+
+        def take(self):
+            """Returns the number of captions since the last call, and starts counting anew."""
+            count = len(self.prompts)
+            self.prompts, self.images, self.loads = [], 0, 0
+            return count
+
+    work = Work([])
+    load, answer = EmbeddedEngine.__init__, EmbeddedEngine.answer
+
+    def count_images(module, inputs, output):
+        work.images += len(output.last_hidden_state)
+
+    def counted_load(engine, checkpoint):
+        load(engine, checkpoint)
+        work.loads += 1
+        engine.model.model.vision_model.register_forward_hook(count_images)
+
+    def counted_answer(engine, requests):
+        work.prompts += [question.prompt for _, asked in requests for question in asked]
+        return answer(engine, requests)
+
+    monkeypatch.setattr(EmbeddedEngine, "__init__", counted_load)
+    monkeypatch.setattr(EmbeddedEngine, "answer", counted_answer)
+    return work

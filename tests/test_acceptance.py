@@ -1,0 +1,61 @@
+"""Real models, fresh installs and killed runs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from infra.store import Store
+from tasks.dag import STAGES
+from tests.project import PRISMCLIP, artifacts, run_command, write_scenes
+
+pytestmark = pytest.mark.acceptance
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_coco_is_captioned_trained_on_and_evaluated(cli, real_data, tmp_path):
+    (tmp_path / "coco.yaml").write_text(f"data: {{path: {real_data}/coco2017, limit: 32}}")
+    run = cli("run", "coco.yaml", "--json").json
+    assert run["stages"]["caption"]["computed"] == 32 * 5
+    assert {row["model"] for row in run["metrics"]} == {"baseline", "trained"}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_runs_beside_a_users_own_modules(project, tmp_path, origin):
+    package = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        run_command(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, cwd=ROOT)
+        [package] = tmp_path.glob("*.whl")
+    run_command(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    install = "env/bin/pip", "install", "--constraint", ROOT / "constraints.txt", package
+    run_command(*install, cwd=tmp_path, timeout=3600)
+    for name in ("models", "tasks"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported the wrong module')")
+    try:
+        output = run_command("env/bin/prismclip", "run", project.config, "--json", cwd=tmp_path)
+    finally:
+        run_command("rm", "-rf", "env", cwd=tmp_path)  # several gigabytes
+    assert list(json.loads(output)["stages"]) == list(STAGES)
+
+
+def test_killed_runs_end_with_the_same_artifacts(project, prefect_url):
+    write_scenes(project.data, range(12, 300))
+    command = [PRISMCLIP, "run", project.config, "--set", "train.steps=100"]
+    environment = os.environ | {"PREFECT_API_URL": prefect_url}
+    rng = Random(0)
+    for stage in list(STAGES)[:-1]:  # each kill lands soon after another stage
+        with subprocess.Popen(
+            command, cwd=project.folder, env=environment, stderr=subprocess.PIPE, text=True
+        ) as process:
+            assert any(line.startswith(f"{stage}:") for line in process.stderr)
+            time.sleep(rng.uniform(0.1, 0.6))
+            process.kill()
+    resumed = artifacts(project.run("train.steps=100"))
+    project.store = Store(project.folder / "undisturbed")
+    assert resumed == artifacts(project.run("train.steps=100"))

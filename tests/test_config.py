@@ -1,0 +1,103 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from infra.config_file import load_config
+from schemas import config as sections
+from schemas.errors import InputError
+from schemas.prompts import DEFAULT_PROMPTS
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, *overrides):
+        (tmp_path / "config.yaml").write_text(text)
+        return load_config(tmp_path / "config.yaml", overrides)
+
+    return load
+
+
+def test_only_the_data_path_is_required_and_is_relative_to_the_file(load, tmp_path):
+    config = load("data: {path: ../photos}")
+    assert config.data.path == tmp_path.parent / "photos"
+    assert {view: p.text for view, p in config.caption.prompts.items()} == DEFAULT_PROMPTS
+
+
+def test_yaml_reads_as_people_mean_it(load):
+    config = load(
+        "\ufeffname: 2024\r\ndata: d\r\ntrain: {learning_rate: 1e-5}\r\n"
+        "caption: {endpoints: [], prompts: {no: yes}}"
+    )
+    assert (config.name, config.train.learning_rate) == ("2024", 1e-5)
+    assert {view: p.text for view, p in config.caption.prompts.items()} == {"no": "yes"}
+
+
+def test_set_replaces_one_node(load):
+    config = load(
+        "data: d\ntrain: {steps: 5, seed: 3}\neval: {retrieval: [a, b]}",
+        "train={epochs: 2}",
+        "data.limit=7",
+        "edges=null",
+        "eval.retrieval.1.split=test",
+        "caption.prompts.long=Is 1+1=2?",
+        "caption.prompts.short.max_tokens=9",
+    )
+    assert (config.train.steps, config.train.epochs, config.train.seed) == (None, 2, 0)
+    assert (config.data.path.name, config.data.limit, config.edges) == ("d", 7, None)
+    assert [data.split for data in config.eval.retrieval] == [None, "test"]
+    texts = {view: prompt.text for view, prompt in config.caption.prompts.items()}
+    assert texts == DEFAULT_PROMPTS | {"long": "Is 1+1=2?"}
+    assert config.caption.prompts["short"].max_tokens == 9
+
+
+def test_set_leaves_a_yaml_alias_alone(load):
+    config = load("data: &d {path: d}\neval: {retrieval: [*d]}", "data.limit=3")
+    assert (config.data.limit, config.eval.retrieval[0].limit) == (3, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "data.path: this key is required"),
+        ("- a", "must hold keys"),
+        ("data: d\ntrain: {step: 5}", "train.step: unknown key (did you mean `steps`?)"),
+        ("data: d\nTrain: {}", "did you mean `train`"),
+        ("data: d\ntrain: {steps: 0}", "train.steps"),
+        ("data: d\ntrain: {steps: true}", "train.steps"),
+        ("data: d\ntrain: {steps: 1, epochs: 1}", "train: give steps or epochs"),
+        ("data: d\ntrain: {learning_rate: .nan}", "train.learning_rate"),
+        ("data: d\ntrain: {views: [lng]}", "train.views: `lng`"),
+        ("data: d\ncaption: {prompts: {}}", "caption.prompts"),
+        ("data: d\ncaption: {prompts: {a: ' '}}", "caption.prompts.a.text"),
+        ("data: d\ncaption: {prompts: {a: <image> Hi}}", "leave out <image>"),
+        ("data: d\ncaption: {prompts: {original: Hi}}", "caption.prompts: `original`"),
+        ("data: d\ncaption:\n  prompts:\n    a: x\n    a: y", "line 5"),
+        ("data: d\nedges: {low_threshold: 300}", "edges: low_threshold"),
+        ("data: {path: 's3://bucket'}", "data.path"),
+        ("data:\n\tpath: d", "line 2"),
+        ("data: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(load, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(text)
+
+
+@pytest.mark.parametrize("override", ["steps", "=1", "data.limit=[", "workers.a.b=1", "a..b=1"])
+def test_a_bad_override_is_named(load, override):
+    with pytest.raises(InputError, match="--set"):
+        load("data: d\nworkers: 2", override)
+
+
+def test_the_manual_names_every_key():
+    manual = (ROOT / "docs/config.md").read_text()
+    kinds = [kind for kind in vars(sections).values() if isinstance(kind, type(sections.Section))]
+    keys = {key for kind in kinds for key in kind.model_fields}
+    assert {key for key in keys if not re.search(rf"[`.]{key}`", manual)} == set()
+
+
+def test_the_shipped_configs_load():
+    assert [load_config(path) for path in ROOT.glob("configs/*.yaml")]

@@ -1,0 +1,75 @@
+import open_clip
+import pytest
+import torch
+import torch.nn.functional as F
+
+from infra.clip_models import find_model, find_model_folder, store_model
+from models.clip import Clip, require_patch_features
+from schemas.errors import InputError
+
+PIXELS = torch.randint(256, (3, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
+
+
+@pytest.fixture
+def model():
+    return Clip(find_model("debug", pretrained=None))
+
+
+def test_the_class_token_matches_stock_in_value_and_gradient(model):
+    ours = model.encode_images(PIXELS)
+    stock = model.stock.encode_image(model.normalise(PIXELS), normalize=True)
+    torch.testing.assert_close(ours, stock)
+    parameters = list(model.stock.visual.parameters())
+    gradients = [torch.autograd.grad(output[:, 0].sum(), parameters) for output in (ours, stock)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_patches_go_through_the_final_norm_and_projection(model):
+    images, patches = model.encode_images_and_patches(PIXELS)
+    model.stock.visual.output_tokens = True
+    pooled, tokens = model.stock.visual(model.normalise(PIXELS))
+    torch.testing.assert_close(images, F.normalize(pooled, dim=-1))
+    torch.testing.assert_close(patches, F.normalize(tokens @ model.stock.visual.proj, dim=-1))
+
+
+def test_dense_features_follow_clearclips_formula(model):
+    tower, seen = model.stock.visual, []
+    block = tower.transformer.resblocks[-1]
+    block.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
+    tower(model.normalise(PIXELS))
+
+    qkv = F.linear(block.ln_1(seen[0]), block.attn.in_proj_weight, block.attn.in_proj_bias)
+    queries, _, values = (part.split(16, dim=-1) for part in qkv.chunk(3, dim=-1))
+    heads = [(q @ q.mT / 4).softmax(-1) @ v for q, v in zip(queries, values, strict=True)]
+    expected = tower.ln_post(block.attn.out_proj(torch.cat(heads, dim=-1)))[:, 1:] @ tower.proj
+    dense = model.encode_dense(PIXELS).flatten(1, 2)
+    torch.testing.assert_close(dense, F.normalize(expected, dim=-1))
+
+
+def test_dense_features_take_any_grid(model):
+    assert model.encode_dense(torch.zeros(1, 48, 112, 3).byte()).shape == (1, 3, 7, 24)
+
+
+def test_stock_open_clip_loads_a_stored_model_with_its_activation(store):
+    spec = find_model("debug", pretrained=None)
+    spec = spec.model_copy(update={"architecture": spec.architecture | {"quick_gelu": True}})
+    model = Clip(spec)
+    folder = store.path(store_model(store, spec, model.stock.state_dict()).folder)
+
+    stock = open_clip.create_model(f"local-dir:{folder}")
+    expected = model.encode_images(PIXELS)
+    torch.testing.assert_close(stock.encode_image(model.normalise(PIXELS), True), expected)
+    torch.testing.assert_close(Clip(find_model_folder(folder)).encode_images(PIXELS), expected)
+
+
+def test_openai_weights_get_quick_gelu_unasked(monkeypatch, tmp_path):
+    (tmp_path / "weights").touch()
+    monkeypatch.setattr(open_clip, "download_pretrained", lambda config: tmp_path / "weights")
+    assert find_model("ViT-B-32", "openai").architecture["quick_gelu"]
+    assert not find_model("ViT-B-32", "laion2b_s34b_b79k").architecture["quick_gelu"]
+
+
+@pytest.mark.parametrize("name", ["RN50", "convnext_base"])
+def test_models_without_patch_tokens_are_refused_by_name(name):
+    with pytest.raises(InputError, match=name):
+        require_patch_features(find_model(name, pretrained=None), "segmentation")

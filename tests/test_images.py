@@ -1,0 +1,122 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from infra.blobs import read_blob
+from infra.images import UnreadableImageError, decode, encode_for_store
+from schemas.config import EdgesConfig
+from tasks.edges import canny
+
+T = Image.Transpose
+# What a camera does to the upright picture before it records each orientation.
+AS_RECORDED = {
+    2: T.FLIP_LEFT_RIGHT,
+    3: T.ROTATE_180,
+    4: T.FLIP_TOP_BOTTOM,
+    5: T.TRANSPOSE,
+    6: T.ROTATE_90,
+    7: T.TRANSVERSE,
+    8: T.ROTATE_270,
+}
+
+
+def encoded(image, file_format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+def marked_corner(size):
+    image = Image.new("RGB", size, "white")
+    image.paste("black", (0, 0, size[0] // 4, size[1] // 2))
+    return image
+
+
+def difference(first, second):
+    assert first.size == second.size
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", AS_RECORDED)
+def test_every_orientation_is_stored_upright(file_format, orientation):
+    upright, exif = marked_corner((600, 300)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = encoded(upright.transpose(AS_RECORDED[orientation]), file_format, exif=exif)
+    stored = encode_for_store(data)
+    assert (stored.width, stored.height) == (600, 300)
+    assert difference(decode(data), upright) < 2
+    assert difference(decode(stored.image), upright) < 2
+    assert difference(decode(stored.rendition), marked_corner((512, 256))) < 2
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "colour"),
+    [
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), {}, (255, 255, 255)),
+        (Image.new("LA", (8, 8), (0, 128)), {}, (127, 127, 127)),
+        (Image.new("P", (8, 8), 0), {"transparency": 0}, (255, 255, 255)),
+        (Image.new("I;16", (8, 8), 25700), {}, (100, 100, 100)),
+        (Image.new("I;16", (8, 8), 5), {"transparency": 5}, (255, 255, 255)),
+        (Image.new("F", (8, 8), 0.2), {"file_format": "TIFF"}, (51, 51, 51)),
+        (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), {"file_format": "JPEG"}, (255, 0, 0)),
+        (Image.new("1", (8, 8), 1), {}, (255, 255, 255)),
+    ],
+    ids=lambda value: getattr(value, "mode", ""),
+)
+def test_every_mode_becomes_the_right_rgb(image, options, colour):
+    assert decode(encoded(image, **options)).getpixel((4, 4)) == pytest.approx(colour, abs=1)
+
+
+def test_a_plain_jpeg_is_kept_and_a_large_one_is_scaled_down():
+    small, medium, large = (encoded(marked_corner((2 * s, s)), "JPEG") for s in (200, 800, 3000))
+    assert encode_for_store(small).rendition == small
+    assert encode_for_store(medium).image == medium
+    stored = encode_for_store(large)
+    assert (stored.width, stored.height) == (6000, 3000)
+    assert difference(decode(stored.image), marked_corner((1792, 896))) < 1
+    assert decode(stored.rendition).size == (512, 256)
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>404</html>", "not an image"),
+        (encoded(Image.effect_noise((99, 99), 50), "JPEG")[:2000], "truncated"),
+        (encoded(Image.effect_noise((99, 99), 50))[:2000], "truncated"),
+        (encoded(Image.new("1", (15_000, 15_000))), "megapixels"),
+        (encoded(Image.new("L", (5000, 2))), "100 times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unreadable_image_has_a_reason(data, reason):
+    for read in (decode, encode_for_store):
+        with pytest.raises(UnreadableImageError, match=reason):
+            read(data)
+
+
+def test_stored_edge_maps_are_canny_of_the_upright_rendition(project):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    marked_corner((600, 300)).transpose(T.ROTATE_90).save(project.data / "turned.jpg", exif=exif)
+    project.run(until="edges")
+    rows = project.sql("select source, rendition, edge_map from images join edges using (image_id)")
+    lines = {}
+    for source, rendition, edge_map in rows:
+        lines[source] = np.asarray(decode(read_blob(project.store, edge_map)))[..., 0]
+        expected = canny(decode(read_blob(project.store, rendition)), EdgesConfig())
+        assert np.array_equal(lines[source], expected)
+        assert edge_map["size"] < expected.size / 16
+    ys, xs = lines["turned.jpg"].nonzero()
+    assert (xs.max(), ys.max()) == pytest.approx((128, 128), abs=1)
+
+
+def test_all_awkward_files_decode(real_data):
+    stored = {path: encode_for_store(path.read_bytes()) for path in real_data.glob("awkward/*/*")}
+    first, *others = (s for path, s in stored.items() if path.parent.name == "exif")
+    assert len(others) == 7
+    for other in others:  # each shows its own number
+        assert difference(decode(other.rendition), decode(first.rendition)) < 3

@@ -1,0 +1,127 @@
+"""What runs leave in Prefect, read back through its API and its UI."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from flows.pipeline import pipeline
+from tasks.dag import STAGES
+from tests.project import PRISMCLIP, run_command
+
+MARKUP = "<img src=http://127.0.0.1:9/a.png> ![](http://127.0.0.1:9/b.png) | <script>x()</script>"
+
+
+def read(api, resource, **filters):
+    body, headers = json.dumps(filters).encode(), {"Content-Type": "application/json"}
+    with urlopen(Request(f"{api}/{resource}/filter", body, headers)) as response:
+        return json.load(response)
+
+
+@contextmanager
+def serving_ui(folder, home):
+    command = [PRISMCLIP, "ui", "--port", "0", "--json"]
+    environment = os.environ | {"PREFECT_HOME": str(home)}
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"], process
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="module")
+def unattended(tmp_path_factory, tiny_vlm):
+    """A run with no server configured, beside a user's own modules, and then `prismclip ui`."""
+    from infra.store import Store
+    from tests.project import Project
+
+    folder = tmp_path_factory.mktemp("unattended")
+    project = Project(folder, Store(folder / "prismclip-store"), tiny_vlm)
+    for name in ("models", "tasks", "flows", "uvicorn"):
+        (folder / f"{name}.py").write_text("raise SystemExit('imported the wrong module')")
+    for path in project.data.glob("*.txt"):
+        path.write_text(MARKUP)
+    command = PRISMCLIP, "run", "prismclip.yaml", "--json", "--set", "name=My Photos!"
+    run = json.loads(run_command(*command, cwd=folder, PREFECT_HOME=folder / "home"))
+    with serving_ui(folder, folder / "home") as (url, _):
+        yield run, url
+
+
+def test_a_run_with_no_server_shows_afterwards_with_every_record_final(unattended):
+    run, url = unattended
+    flows, tasks = read(f"{url}/api", "flow_runs"), read(f"{url}/api", "task_runs")
+    assert {flow["name"] for flow in flows} == {run["run"], *(f"{s} {run['run']}" for s in STAGES)}
+    assert {task["name"] for task in tasks} >= {f"produce {stage}" for stage in STAGES}
+    assert {record["state_type"] for record in flows + tasks} == {"COMPLETED"}
+    assert any("caption: 36 computed" in log["message"] for log in read(f"{url}/api", "logs"))
+
+    published = {found["key"]: found["data"] for found in read(f"{url}/api", "artifacts")}
+    for stage, result in run["stages"].items():
+        assert result["artifact"] in published[f"my-photos-{stage}"]
+
+
+def test_the_ui_shows_the_run_and_captions_as_text_and_fetches_nothing(unattended):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on PATH")
+    run, url = unattended
+    key = {"key": {"any_": ["my-photos-caption-preview"]}}
+    [captions] = read(f"{url}/api", "artifacts", artifacts=key)
+    [flow] = read(f"{url}/api", "flow_runs", flow_runs={"name": {"any_": [run["run"]]}})
+    blocked = []
+
+    def only_our_server(route):
+        if route.request.url.startswith(url):
+            route.continue_()
+        else:
+            blocked.append(route.request.url)
+            route.abort()
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.route("**/*", only_our_server)
+        page.goto(f"{url}/runs/flow-run/{flow['id']}")
+        expect(page.get_by_text(run["run"]).first).to_be_visible(timeout=30_000)
+        page.goto(f"{url}/artifacts/artifact/{captions['id']}")
+        expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible(timeout=30_000)
+    assert blocked == []
+
+
+def test_the_server_stops_when_its_parent_is_killed(tmp_path):
+    with serving_ui(tmp_path, os.environ["PREFECT_HOME"]) as (url, process):
+        address = urlsplit(url)
+        assert address.hostname == "127.0.0.1"
+        process.kill()
+    with pytest.raises(ConnectionError):  # noqa: PT012
+        for _ in range(200):
+            socket.create_connection((address.hostname, address.port)).close()
+            time.sleep(0.1)
+
+
+def test_the_pipeline_flow_runs_from_python_and_every_run_adds_a_summary(project, prefect_url):
+    for _ in range(2):
+        run_id = pipeline(
+            str(project.config), ["name=twice"], str(project.store.root), until="edges"
+        )
+    assert list(project.store.results(project.store.load_run(run_id))) == ["ingest", "edges"]
+    summaries = read(prefect_url, "artifacts", artifacts={"key": {"any_": ["twice-edges"]}})
+    assert sorted("| Computed | 0 |" in summary["data"] for summary in summaries) == [False, True]
+
+
+def test_prefect_yaml_deploys(tmp_path, prefect_url):
+    shutil.copy(Path(__file__).parents[1] / "prefect.yaml", tmp_path)
+    prefect, server = PRISMCLIP.with_name("prefect"), {"PREFECT_API_URL": prefect_url}
+    pool = "work-pool", "create", "prismclip", "--type", "process"
+    run_command(prefect, "--no-prompt", *pool, cwd=tmp_path, **server)
+    run_command(prefect, "--no-prompt", "deploy", "--all", cwd=tmp_path, **server)
+    [deployment] = read(prefect_url, "deployments")
+    assert deployment["parameter_openapi_schema"]["required"] == ["config"]

@@ -18,15 +18,13 @@ from pathlib import Path
 from random import Random
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from infra.clip_models import find_model
 from infra.devices import best_device, prefers_bf16
-from models.batch import Batch
-from models.clip import Clip
-from models.recipes import Features
-from models.text_sampling import Caption, some_subcaptions
+from models.batch import Batch, MicroBatch, Sample, collate
+from models.clip import Clip, unit
+from models.text_sampling import Caption, ImageTexts, some_subcaptions
 from models.tokenizer import tokenize
 from models.trainer import Trainer
 from schemas.config import TrainConfig
@@ -40,27 +38,33 @@ class StockTrainer(Trainer):
     """Laid out by `prepare`, so that the step is not charged for it."""
 
     def prepare(self, batch: Batch) -> None:
-        padded = batch.texts.padded(self.model.context_length)
-        self.tokens = padded[batch.text_ids.flatten()].to(self.model.device)
+        [part] = batch.parts
+        padded = part.texts.padded(self.model.context_length)
+        self.tokens = padded[part.rows["subcaptions"]].to(self.model.device)
 
-    def encode(self, batch: Batch) -> Features:
+    def encode(self, part: MicroBatch) -> dict[str, Tensor]:
         stock = self.model.stock
         stock.visual.output_tokens = True
-        images, patches = stock.visual(self.model.normalise(batch.pixels))
-        texts = stock.encode_text(self.tokens).unflatten(0, batch.text_ids.shape)
-        outputs = (images, patches @ stock.visual.proj, texts)
-        images, patches, texts = (F.normalize(output.float(), dim=-1) for output in outputs)
-        return Features(images, patches, texts, batch.text_ids, self.model.scale)
+        with self.precision():
+            images, patches = stock.visual(self.model.normalise(part.pixels))
+            patches = patches @ stock.visual.proj
+            texts = stock.encode_text(self.tokens.flatten(0, 1)).unflatten(0, self.tokens.shape[:2])
+        return {
+            "images": unit(images)[:, None],
+            "patches": unit(patches),
+            "subcaptions": unit(texts),
+        }
 
 
-def read_pools(files: list[Path], subcaptions: int) -> list[Caption]:
+def read_pools(files: list[Path], subcaptions: int) -> list[ImageTexts]:
     """Only images with a full pool, so that the stock tower encodes no masked text."""
     pools = []
     for lines in zip(*(file.read_text().splitlines() for file in files), strict=False):
         texts = (json.loads(line)["caption"] for line in lines)
         sentences = [tokenize(s) for text in texts for s in split_caption(text, truncated=False)]
         if len(set(map(tuple, sentences))) >= subcaptions:
-            pools.append(Caption(view="long", ordinal=0, sentences=sentences))
+            caption = Caption(view="long", ordinal=0, sentences=sentences)
+            pools.append(ImageTexts(captions=[caption], structure=[]))
     return pools
 
 
@@ -92,9 +96,10 @@ def main() -> None:
     ratios = []
     for step in range(arguments.steps + 1):
         images = rng.sample(pools, arguments.batch_size)
-        texts = [some_subcaptions([pool], rng, config) for pool in images]
+        texts = [some_subcaptions(pool, rng, config) for pool in images]
         pixels = torch.randint(256, (len(images), side, side, 3), dtype=torch.uint8)
-        batch = Batch.collate(pixels, texts, ours.model.context_length)
+        samples = [Sample(p, {"subcaptions": t}) for p, t in zip(pixels, texts, strict=True)]
+        batch = collate(samples, ours.model.context_length)
         stock.prepare(batch)
         stock_seconds, stock_loss = timed_step(stock, batch)
         our_seconds, our_loss = timed_step(ours, batch)

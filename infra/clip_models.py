@@ -15,7 +15,7 @@ from infra.hashing import hash_file, hash_json
 from infra.store import Store
 from infra.text_files import read_text
 from schemas.errors import InputError, RunError
-from schemas.model_spec import CONFIG_FILE, WEIGHTS_FILE, ModelSpec
+from schemas.model_spec import BRANCHED_FILES, STOCK_FILES, ModelFiles, ModelSpec
 from schemas.records import Json, StoredModel
 
 DEBUG_MODEL = "debug"
@@ -31,9 +31,11 @@ _OTHER_TOKENIZER_KEYS = ("hf_tokenizer_name", "hf_model_name", "tokenizer_type",
 
 def find_model(name: str, pretrained: str | None, seed: int = 0) -> ModelSpec:
     """`name` is an open_clip architecture or a model folder. Downloads the weights if need be."""
+    branching: Json = {}
     if Path(name).is_absolute():
-        architecture, preprocess = _read_config(Path(name))
-        weights = Path(name, WEIGHTS_FILE) if pretrained else None
+        files = _files_in(Path(name))
+        architecture, preprocess, branching = _read_config(Path(name, files.config))
+        weights = Path(name, files.weights) if pretrained else None
     else:
         architecture, preprocess, weights = _architecture(name), {}, None
     _require_clip_tokenizer(name, architecture)
@@ -51,38 +53,58 @@ def find_model(name: str, pretrained: str | None, seed: int = 0) -> ModelSpec:
     preprocess = merge_preprocess_dict(asdict(PreprocessCfg()), preprocess)
     preprocess["size"] = architecture["vision_cfg"].get("image_size", 224)
     return ModelSpec(
-        name=name, architecture=architecture, preprocess=preprocess, weights=weights, seed=seed
+        name=name,
+        architecture=architecture,
+        preprocess=preprocess,
+        weights=weights,
+        seed=seed,
+        **(branching if weights else {}),
     )
 
 
 def find_model_folder(folder: Path) -> ModelSpec:
     folder = folder.absolute()
-    return find_model(str(folder), pretrained=str(folder / WEIGHTS_FILE))
+    return find_model(str(folder), pretrained=str(folder / _files_in(folder).weights))
 
 
 def model_identity(store: Store, spec: ModelSpec) -> Json:
     """Tells models apart by what they compute, wherever their files lie."""
     weights = hash_required_files(store, [spec.weights])[0] if spec.weights else f"seed {spec.seed}"
-    return {"architecture": spec.architecture, "preprocess": spec.preprocess, "weights": weights}
+    return spec.model_dump(mode="json", exclude={"name", "seed"}) | {"weights": weights}
 
 
 def store_model(store: Store, spec: ModelSpec, state: dict[str, Tensor]) -> StoredModel:
-    config = {"model_cfg": spec.architecture, "preprocess_cfg": spec.preprocess}
+    config, files = _config_of(spec), BRANCHED_FILES if spec.branches else STOCK_FILES
     with store.draft() as draft:
         save_file({name: tensor.contiguous() for name, tensor in state.items()}, draft)
         digest = hash_json([config, hash_file(draft)])
         folder = f"models/{digest}"
-        store.write(f"{folder}/{CONFIG_FILE}", json.dumps(config, indent=2).encode())
-        store.keep(draft, f"{folder}/{WEIGHTS_FILE}")
-    return StoredModel(folder=folder, digest=digest)
+        store.write(f"{folder}/{files.config}", json.dumps(config, indent=2).encode())
+        store.keep(draft, f"{folder}/{files.weights}")
+    return StoredModel(folder=folder, files=list(files), digest=digest)
 
 
-def _read_config(folder: Path) -> tuple[Json, Json]:
+def verify_model(store: Store, spec: ModelSpec, stored: StoredModel) -> None:
+    if hash_json([_config_of(spec), model_identity(store, spec)["weights"]]) != stored.digest:
+        raise store.damaged(stored.folder)
+
+
+def _config_of(spec: ModelSpec) -> Json:
+    config = {"model_cfg": spec.architecture, "preprocess_cfg": spec.preprocess}
+    return config | ({"branches": spec.branches.model_dump()} if spec.branches else {})
+
+
+def _files_in(folder: Path) -> ModelFiles:
+    return BRANCHED_FILES if (folder / BRANCHED_FILES.config).exists() else STOCK_FILES
+
+
+def _read_config(path: Path) -> tuple[Json, Json, Json]:
     try:
-        config = json.loads(read_text(folder / CONFIG_FILE))
-        return config["model_cfg"], config.get("preprocess_cfg", {})
+        config = json.loads(read_text(path))
+        branching = {key: config[key] for key in ("branches", "selection") if key in config}
+        return config["model_cfg"], config.get("preprocess_cfg", {}), branching
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / CONFIG_FILE} is not an open_clip config") from error
+        raise InputError(f"{path} is not an open_clip config") from error
 
 
 def _architecture(name: str) -> Json:

@@ -15,7 +15,6 @@ from typing import Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from schemas.errors import InputError, RunError
-from schemas.model_spec import CONFIG_FILE, WEIGHTS_FILE
 from schemas.records import FORMAT_VERSION, Record, Run, StageResult, StoreFormat
 
 DEFAULT_LOCATION = "prismclip-store"
@@ -88,6 +87,9 @@ class Store:
             draft.write_bytes(data)
             self.keep(draft, name)
 
+    def delete(self, name: str) -> None:
+        self.path(name).unlink(missing_ok=True)
+
     def _save(self, name: str, document: BaseModel) -> None:
         self.write(name, document.model_dump_json(indent=2).encode())
 
@@ -115,7 +117,7 @@ class Store:
             file for table in record.tables.values() for file in (table.file, *table.blob_files)
         ]
         if record.model:
-            files += [f"{record.model.folder}/{name}" for name in (CONFIG_FILE, WEIGHTS_FILE)]
+            files += [f"{record.model.folder}/{name}" for name in record.model.files]
         return record if all(map(self.exists, files)) else None
 
     # Runs

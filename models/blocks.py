@@ -4,6 +4,8 @@ import torch.nn.functional as F
 from open_clip.transformer import ResidualAttentionBlock, Transformer
 from torch import Tensor
 
+from models.branches import FanOut
+
 
 def has_standard_blocks(transformer: Transformer) -> bool:
     return all(type(block) is ResidualAttentionBlock for block in transformer.resblocks)
@@ -25,7 +27,16 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
     return F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
 
 
-def finish_block(block: ResidualAttentionBlock, x: Tensor, attended: Tensor) -> Tensor:
+def finish_block(
+    block: ResidualAttentionBlock,
+    x: Tensor,
+    attended: Tensor,
+    fan_out: FanOut | None = None,
+) -> Tensor:
     """All that follows attention. It works token by token, so it can skip unread tokens."""
     x = x + block.ls_1(block.attn.out_proj(attended))
-    return x + block.ls_2(block.mlp(block.ln_2(x)))
+    if fan_out is None:
+        return x + block.ls_2(block.mlp(block.ln_2(x)))
+    hidden = block.mlp.gelu(block.mlp.c_fc(block.ln_2(x)))
+    update = block.ls_2(fan_out(hidden.reshape(fan_out.streams_in, -1, hidden.shape[-1])))
+    return (x.reshape(fan_out.streams_in, -1, x.shape[-1]) + update).reshape(-1, *x.shape[1:])

@@ -1,15 +1,19 @@
-"""open_clip's vision transformer, read in three ways. All outputs are in the joint space."""
+"""open_clip's vision transformer, with one branch or several."""
+
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from open_clip.transformer import VisionTransformer
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
 from models.blocks import attend, finish_block, has_standard_blocks, project_qkv, split_heads
+from models.branches import Branches, FanOut
+from models.execution import Execution
 
 
 def is_plain_vit(tower: nn.Module) -> bool:
-    """The functions below need a ViT that is read at its class token."""
+    """`encode` needs a ViT that is read at its class token."""
     return (
         type(tower) is VisionTransformer
         and tower.attn_pool is None
@@ -18,36 +22,59 @@ def is_plain_vit(tower: nn.Module) -> bool:
     )
 
 
-def encode_class_token(tower: VisionTransformer, pixels: Tensor) -> Tensor:
-    """[B, E]. The last block skips the patches, which nothing reads."""
-    x, block = _before_last_block(tower, pixels), tower.transformer.resblocks[-1]
-    queries, keys, values = split_heads(block, project_qkv(block, x))
-    x = finish_block(block, x[:, :1], attend(queries[:, :, :1], keys, values))
-    return tower.ln_post(x[:, 0]) @ tower.proj
+Reading = Literal["class", "all", "clearclip"]
 
 
-def encode_all_tokens(tower: VisionTransformer, pixels: Tensor) -> Tensor:
-    """[B, 1 + P, E]: the class token, then the patches through the same norm and projection."""
-    x = tower.transformer.resblocks[-1](_before_last_block(tower, pixels))
-    return tower.ln_post(x) @ tower.proj
+def encode(
+    tower: VisionTransformer,
+    branches: Branches,
+    pixels: Tensor,
+    reading: Reading,
+    execute: Execution,
+) -> tuple[Tensor, Tensor]:
+    """Branch embeddings [B, H, E] and patches [B, P, E], through one final norm and projection.
 
-
-def encode_clearclip(tower: VisionTransformer, pixels: Tensor) -> Tensor:
-    """[B, P, E]: ClearCLIP's last block is query-query attention, with no residual and no MLP."""
-    x, block = _before_last_block(tower, pixels), tower.transformer.resblocks[-1]
-    queries, _, values = split_heads(block, project_qkv(block, x))
-    x = block.attn.out_proj(attend(queries, queries, values))
-    return tower.ln_post(x[:, 1:]) @ tower.proj
-
-
-def _before_last_block(tower: VisionTransformer, pixels: Tensor) -> Tensor:
+    `reading` says what the last block computes:
+    - `class` skips the patches, and P is 0.
+    - `all` is the stock block.
+    - `clearclip` is query-query attention, with no residual and no MLP.
+    """
     patches = tower.conv1(pixels)  # [B, D, rows, columns]
-    class_token = tower.class_embedding.to(patches.dtype).expand(len(patches), 1, -1)
-    x = torch.cat([class_token, patches.flatten(2).transpose(1, 2)], dim=1)
-    x = tower.ln_pre(x + _position_embedding(tower, patches.shape[2:]))
-    for block in tower.transformer.resblocks[:-1]:
-        x = block(x)
-    return x
+    positions = _position_embedding(tower, patches.shape[2:])
+    class_tokens = branches.class_tokens(tower.class_embedding + positions[0])  # [C, D]
+    patches = patches.flatten(2).transpose(1, 2) + positions[1:]
+    batch, classes = patches.shape[0], class_tokens.shape[0]
+    x = tower.ln_pre(torch.cat([class_tokens.expand(batch, -1, -1), patches], dim=1))
+
+    mask = branches.attention_mask(x.shape[1])
+    *blocks, last = tower.transformer.resblocks
+    for depth, block in enumerate(blocks):
+        x = execute(_block, block, x, mask, branches.fan_out(depth), None)  # [streams * B, L, D]
+    if reading == "clearclip":
+        queries, _, values = split_heads(last, project_qkv(last, x))
+        x = last.attn.out_proj(attend(queries, queries, values, mask))
+    else:
+        read = classes if reading == "class" else None
+        x = execute(_block, last, x, mask, branches.fan_out(len(blocks)), read)
+
+    streams = tower.ln_post(x).unflatten(0, (-1, batch))
+    embeddings = streams[:, :, :classes].transpose(0, 1).flatten(1, 2)
+    return embeddings @ tower.proj, streams[:, :, classes:].mean(dim=0) @ tower.proj
+
+
+def _block(
+    block: ResidualAttentionBlock,
+    x: Tensor,
+    mask: Tensor | None,
+    fan_out: FanOut | None,
+    read: int | None,
+) -> Tensor:
+    """Returns the first `read` tokens, or all of them."""
+    queries, keys, values = split_heads(block, project_qkv(block, x))
+    if read is not None:
+        x, queries = x[:, :read], queries[:, :, :read]
+        mask = None if mask is None else mask[:read]
+    return finish_block(block, x, attend(queries, keys, values, mask), fan_out)
 
 
 def _position_embedding(tower: VisionTransformer, grid: torch.Size) -> Tensor:

@@ -10,8 +10,7 @@ a mask hides the nodes of other branches.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -33,10 +32,9 @@ class PackedTexts:
     cells: Tensor  # [N] each node's first place in the flattened rows
     ends: Tensor  # [U] the node of each distinct text's END token
     text_ids: Tensor  # one per given text: its index among the distinct ones
-
-    def to(self, device: torch.device) -> Self:
-        moved = (getattr(self, field.name).to(device, non_blocking=True) for field in fields(self))
-        return type(self)(*moved)
+    span_nodes: Tensor  # [T] the nodes of all spans, one span after another
+    span_ids: Tensor  # [T] which span each of them belongs to
+    span_count: int
 
     def attention_mask(self) -> Tensor:
         """[R, 1, W, W]: true where the key (last axis) is the query or one of its ancestors."""
@@ -47,14 +45,21 @@ class PackedTexts:
         """[U, context_length]: the distinct texts as open_clip's tokenizer lays them out."""
         nodes = torch.arange(len(self.tokens), device=self.tokens.device)
         ends = self.ends[:, None]
-        text, node = ((nodes <= ends) & (ends < self.subtree_ends)).nonzero(as_tuple=True)
+        on_path = (nodes <= ends) & (ends < self.subtree_ends)  # [U, N]
         padded = self.tokens.new_zeros(len(self.ends), context_length)
-        return padded.index_put_((text, self.positions[node]), self.tokens[node])
+        return padded.scatter_add(1, self.positions.expand_as(on_path), self.tokens * on_path)
 
 
-def pack_texts(texts: Sequence[Tokens], context_length: int) -> PackedTexts:
-    """Cuts each text to the context as open_clip does. Texts that are then equal share an id."""
-    framed = [(START, *text[: context_length - 2], END) for text in texts]
+def fit(text: Tokens, context_length: int) -> tuple[int, ...]:
+    """What the model reads of a text: cut to the context, as open_clip cuts it."""
+    return (START, *text[: context_length - 2], END)
+
+
+def pack_texts(
+    texts: Sequence[Tokens], context_length: int, spans: Sequence[tuple[int, range]] = ()
+) -> PackedTexts:
+    """Texts that are equal once cut share an id. A span is a text's index and places in it."""
+    framed = [fit(text, context_length) for text in texts]
     distinct = sorted(set(framed))  # sorted, they walk the tree depth first
     width = max(_ROW_WIDTH, *map(len, distinct))
 
@@ -62,7 +67,7 @@ def pack_texts(texts: Sequence[Tokens], context_length: int) -> PackedTexts:
     positions: list[int] = []
     subtree_ends: list[int] = []
     cells: list[int] = []
-    ends: list[int] = []
+    paths: list[list[int]] = []
     rows: list[list[int]] = [[]]
     path: list[int] = []  # the nodes of the previous text
     for previous, text in zip([(), *distinct], distinct, strict=False):
@@ -78,18 +83,23 @@ def pack_texts(texts: Sequence[Tokens], context_length: int) -> PackedTexts:
         subtree_ends += [new_nodes.stop] * len(new_nodes)
         for ancestor in path[:shared]:
             subtree_ends[ancestor] = new_nodes.stop
-        path[shared:] = new_nodes
-        ends.append(path[-1])
+        path = [*path[:shared], *new_nodes]
+        paths.append(path)
 
     ids = {text: index for index, text in enumerate(distinct)}
+    span_nodes = [paths[ids[framed[text]]][1 + at] for text, span in spans for at in span]
+    span_ids = [index for index, (_, span) in enumerate(spans) for _ in span]
     return PackedTexts(
         tokens=torch.tensor(tokens),
         positions=torch.tensor(positions),
         subtree_ends=torch.tensor(subtree_ends),
         rows=torch.tensor([row + [0] * (width - len(row)) for row in rows]),
         cells=torch.tensor(cells),
-        ends=torch.tensor(ends),
+        ends=torch.tensor([path[-1] for path in paths]),
         text_ids=torch.tensor([ids[text] for text in framed]),
+        span_nodes=torch.tensor(span_nodes, dtype=torch.long),
+        span_ids=torch.tensor(span_ids, dtype=torch.long),
+        span_count=len(spans),
     )
 
 

@@ -1,70 +1,132 @@
-"""A method is a recipe over the one training loop: which texts it draws, and which losses."""
+"""A method is a recipe over the one training loop: a weight for each loss term."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from random import Random
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from models.losses import grouping_loss, multi_positive_loss
-from models.text_sampling import Caption, Slot, every_caption, one_caption, some_subcaptions
-from models.tokenizer import Tokens
+from models.losses import MISSING, diversity_loss, multi_positive_loss, multi_to_multi_loss
+from models.matching import match_branches
+from models.patch_losses import grouping_loss, local_loss
+from models.text_sampling import DRAWS
 from schemas.config import TrainConfig
 
 
 @dataclass(frozen=True)
-class Features:
-    """What the towers made of a batch."""
+class Recipe:
+    draw: str
+    """The texts of the `contrastive` term. Every other term has texts of its own."""
+    weights: dict[str, float]
 
-    images: Tensor  # [B, E]
-    patches: Tensor | None  # [B, P, E], if a term reads them
-    texts: Tensor  # [B, K, E]
-    text_ids: Tensor  # [B, K]
+
+_HOLISTIC = {"matching": 1.0, "diversity": 1.0}
+_STRUCTURE = {"edge_text": 0.5, "local": 0.1, "edge_colour": 0.05}
+
+RECIPES = {
+    "clip": Recipe("one", {"contrastive": 1.0}),
+    "one-to-multi": Recipe("slots", {"contrastive": 1.0}),
+    "dreamlip": Recipe("subcaptions", {"contrastive": 1.0, "grouping": 1.0}),
+    "holistic": Recipe("slots", _HOLISTIC),
+    "structxlip": Recipe("longest", {"contrastive": 1.0} | _STRUCTURE),
+    "prism": Recipe("subcaptions", {"contrastive": 1.0, "grouping": 1.0} | _HOLISTIC | _STRUCTURE),
+}
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the towers made of a whole batch."""
+
+    embeddings: dict[str, Tensor]
+    """`images` and `edges` [B, H, E], `patches` and `edge_patches` [B, P, E], and for each draw
+    and for `chunks` [B, K, E]."""
+    text_ids: dict[str, Tensor]
     scale: Tensor
+
+    def fused(self, name: str) -> Tensor:
+        return F.normalize(self.embeddings[name].mean(dim=1), dim=-1)
+
+    def texts(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        """The arguments that every loss takes after its image features."""
+        return self.embeddings[name], self.text_ids[name], self.scale
+
+
+def _contrastive(features: Features, config: TrainConfig) -> Tensor:
+    return multi_positive_loss(
+        features.fused("images"), *features.texts(RECIPES[config.recipe].draw)
+    )
+
+
+def _matching(features: Features, config: TrainConfig) -> Tensor:
+    branches, (texts, text_ids, scale) = features.embeddings["images"], features.texts("slots")
+    matched = match_branches(branches, texts, text_ids != MISSING, config.branches)
+    return multi_to_multi_loss(branches, texts, text_ids, scale, matched)
+
+
+def _diversity(features: Features, config: TrainConfig) -> Tensor:
+    return diversity_loss(features.embeddings["images"])
+
+
+def _grouping(features: Features, config: TrainConfig) -> Tensor:
+    return grouping_loss(
+        features.embeddings["patches"],
+        *features.texts("subcaptions"),
+        threshold=config.grouping.threshold,
+        other_images=config.grouping.negatives == "other-images",
+    )
+
+
+def _edge_text(features: Features, config: TrainConfig) -> Tensor:
+    return multi_positive_loss(features.fused("edges"), *features.texts("structure"))
+
+
+def _local(features: Features, config: TrainConfig) -> Tensor:
+    return local_loss(features.embeddings["edge_patches"], *features.texts("chunks"))
+
+
+def _edge_colour(features: Features, config: TrainConfig) -> Tensor:
+    edges, images = features.fused("edges"), features.fused("images")
+    if config.structure.edge_colour_loss == "cosine":
+        return (1 - (edges * images).sum(dim=-1)).mean()
+    all_distinct = torch.arange(len(images), device=images.device)[:, None]
+    return multi_positive_loss(edges, images[:, None], all_distinct, features.scale)
 
 
 @dataclass(frozen=True)
 class Term:
-    name: str
     loss: Callable[[Features, TrainConfig], Tensor]
-    weight: Callable[[TrainConfig], float]
-    reads_patches: bool = False
+    reads: tuple[str, ...] = ()
+    """Keys of `Features.embeddings`, besides `images`. Nothing else is loaded or encoded."""
 
 
-@dataclass(frozen=True)
-class Recipe:
-    draw_texts: Callable[[Sequence[Caption], Random, TrainConfig], dict[Slot, Tokens]]
-    terms: tuple[Term, ...]
-
-
-def _contrastive(features: Features, config: TrainConfig) -> Tensor:
-    return multi_positive_loss(features.images, features.texts, features.text_ids, features.scale)
-
-
-def _grouping(features: Features, config: TrainConfig) -> Tensor:
-    assert features.patches is not None
-    return grouping_loss(
-        features.patches,
-        features.texts,
-        features.text_ids,
-        features.scale,
-        config.grouping_threshold,
-    )
-
-
-_CONTRASTIVE = Term("contrastive", _contrastive, weight=lambda config: 1.0)
-_GROUPING = Term("grouping", _grouping, lambda config: config.grouping_weight, reads_patches=True)
-
-RECIPES = {
-    "clip": Recipe(one_caption, (_CONTRASTIVE,)),
-    "one-to-multi": Recipe(every_caption, (_CONTRASTIVE,)),
-    "dreamlip": Recipe(some_subcaptions, (_CONTRASTIVE, _GROUPING)),
+TERMS = {
+    "contrastive": Term(_contrastive),
+    "matching": Term(_matching, ("slots",)),
+    "diversity": Term(_diversity),
+    "grouping": Term(_grouping, ("patches", "subcaptions")),
+    "edge_text": Term(_edge_text, ("edges", "structure")),
+    "local": Term(_local, ("edges", "edge_patches", "structure", "chunks")),
+    "edge_colour": Term(_edge_colour, ("edges",)),
 }
 
 
-def active_terms(config: TrainConfig) -> list[Term]:
-    return [term for term in RECIPES[config.recipe].terms if term.weight(config) > 0]
+class Objective:
+    """A recipe with the config's weights put over its own."""
 
+    def __init__(self, config: TrainConfig) -> None:
+        recipe = RECIPES[config.recipe]
+        weights = recipe.weights | config.weights.model_dump(exclude_none=True)
+        self.weights = {name: weights[name] for name in TERMS if weights.get(name)}
+        self.reads = {key for name in self.weights for key in TERMS[name].reads}
+        if "contrastive" in self.weights:
+            self.reads.add(recipe.draw)
+        self.draws = [name for name in DRAWS if name in self.reads]
+        self.is_branched = "matching" in self.weights
+        self._config = config
 
-def needs_patches(config: TrainConfig) -> bool:
-    return any(term.reads_patches for term in active_terms(config))
+    def __call__(self, features: Features) -> dict[str, Tensor]:
+        """`loss`, and each term before weighting."""
+        terms = {name: TERMS[name].loss(features, self._config) for name in self.weights}
+        weighted = [self.weights[name] * value for name, value in terms.items()]
+        return {"loss": torch.stack(weighted).sum(), **terms}

@@ -1,9 +1,12 @@
 """open_clip's text tower, run on packed texts with the same weights and the same results."""
 
 import open_clip
+import torch
+from open_clip.transformer import ResidualAttentionBlock
 from torch import Tensor, nn
 
 from models.blocks import attend, finish_block, has_standard_blocks, project_qkv, split_heads
+from models.execution import Execution
 from models.packing import PackedTexts
 
 
@@ -19,15 +22,35 @@ def can_pack(model: open_clip.CLIP) -> bool:
     )
 
 
-def encode_packed(model: open_clip.CLIP, texts: PackedTexts) -> Tensor:
-    """[U, E], not normalised."""
+def encode_packed(
+    model: open_clip.CLIP, texts: PackedTexts, execute: Execution
+) -> tuple[Tensor, Tensor]:
+    """The distinct texts [U, E], and the sum of each span's token states. Neither is normalised."""
     x = model.token_embedding(texts.tokens)  # [N, D]
     x = x + model.positional_embedding.index_select(0, texts.positions)
-    mask, cells = texts.attention_mask(), texts.cells
-    for block in model.transformer.resblocks:
-        qkv = project_qkv(block, x).index_select(0, texts.rows.flatten())
-        attended = attend(*split_heads(block, qkv.unflatten(0, texts.rows.shape)), mask=mask)
-        if block is model.transformer.resblocks[-1]:  # only its end tokens are ever read
-            x, cells = x.index_select(0, texts.ends), cells[texts.ends]
-        x = finish_block(block, x, attended.flatten(0, 1).index_select(0, cells))
-    return model.ln_final(x) @ model.text_projection
+    layout = texts.rows, texts.cells, texts.attention_mask()
+    *blocks, last = model.transformer.resblocks
+    for block in blocks:
+        x = execute(_packed_block, block, x, *layout, None)
+    x = execute(_packed_block, last, x, *layout, torch.cat([texts.ends, texts.span_nodes]))
+    x = model.ln_final(x) @ model.text_projection
+
+    ends, in_spans = x.split([len(texts.ends), len(texts.span_nodes)])
+    spans = x.new_zeros(texts.span_count, x.shape[1], dtype=torch.float32)
+    return ends, spans.index_add(0, texts.span_ids, in_spans.float())
+
+
+def _packed_block(
+    block: ResidualAttentionBlock,
+    x: Tensor,
+    rows: Tensor,
+    cells: Tensor,
+    mask: Tensor,
+    read: Tensor | None,
+) -> Tensor:
+    """Returns the nodes in `read`, or all of them."""
+    qkv = project_qkv(block, x).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    attended = attend(*split_heads(block, qkv), mask=mask)
+    if read is not None:
+        x, cells = x.index_select(0, read), cells[read]
+    return finish_block(block, x, attended.flatten(0, 1).index_select(0, cells))

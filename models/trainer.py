@@ -1,14 +1,16 @@
 """One optimisation step, the same for every recipe."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from models.batch import Batch
+from models.batch import Batch, MicroBatch, to_device
 from models.clip import Clip
-from models.recipes import Features, active_terms, needs_patches
+from models.losses import MISSING
+from models.recipes import Features, Objective
 from schemas.config import TrainConfig
 
 _MAX_WARMUP_STEPS = 2000
@@ -27,47 +29,93 @@ class Trainer:
     def __init__(self, model: Clip, config: TrainConfig, *, bf16: bool) -> None:
         self.model = model.train()
         self.config = config
-        self.bf16 = bf16
-        # Gains, biases, the class token and the scale are not decayed.
-        matrices = [parameter for parameter in model.parameters() if parameter.ndim >= 2]
-        others = [parameter for parameter in model.parameters() if parameter.ndim < 2]
-        groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0}]
+        self.objective = Objective(config)
+        self._bf16 = bf16
+        decayed, others = [], []
+        for name, parameter in model.named_parameters():
+            # Branches stack their biases and class tokens, which does not make them matrices.
+            is_vector = parameter.ndim < 2 or name.endswith((".bias", ".tokens", ".positions"))
+            if parameter.requires_grad and is_vector:
+                others.append(parameter)
+            elif parameter.requires_grad:
+                decayed.append(parameter)
+        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
         self.optimizer = torch.optim.AdamW(
-            groups,
-            betas=(0.9, 0.98),
-            eps=1e-6,
-            weight_decay=config.weight_decay,
-            fused=True,
+            groups, betas=(0.9, 0.98), eps=1e-6, weight_decay=config.weight_decay, fused=True
         )
 
     def step(self, batch: Batch, learning_rate: float) -> dict[str, Tensor]:
-        """Returns `loss`, `scale` and each unweighted term, still on the device."""
-        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
-            features = self.encode(batch.to(self.model.device))
-        terms = {term: term.loss(features, self.config) for term in active_terms(self.config)}
-        loss = torch.stack(
-            [term.weight(self.config) * value for term, value in terms.items()]
-        ).sum()
-        loss.backward()
-
+        """Returns what `backward` does."""
+        values = self.backward(batch)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.step()
         self.optimizer.zero_grad()
         with torch.no_grad():
             self.model.stock.logit_scale.clamp_(0, math.log(_MAX_SCALE))
-        values = {"loss": loss, "scale": features.scale} | {t.name: v for t, v in terms.items()}
+        return values
+
+    def backward(self, batch: Batch) -> dict[str, Tensor]:
+        """Leaves the batch's gradients. Returns `loss`, each term, `scale` and `spread`, all still
+        on the device.
+
+        A batch of several parts is encoded twice. The first pass keeps no activations, and gives
+        the loss's gradient for each embedding. The second carries that through the towers one part
+        at a time. The scale is outside the towers, so its gradient is counted once.
+        """
+        batch = to_device(batch, self.model.device)
+        is_cached = len(batch.parts) > 1
+        with torch.set_grad_enabled(not is_cached):
+            embeddings = self.encode_all(batch)
+        for embedding in embeddings.values():
+            embedding.requires_grad_()
+        features = Features(embeddings, batch.text_ids, self.model.scale)
+        values = self.objective(features)
+        values["loss"].backward()
+
+        if is_cached:
+            sizes = [len(part.pixels) for part in batch.parts]
+            gradients = {
+                n: e.grad.split(sizes) for n, e in embeddings.items() if e.grad is not None
+            }
+            for index, part in enumerate(batch.parts):
+                again = self.encode(part)
+                torch.autograd.backward(
+                    [again[name] for name in gradients], [g[index] for g in gradients.values()]
+                )
+        values |= {"scale": features.scale, "spread": self._spread(features)}
         return {name: value.detach() for name, value in values.items()}
 
-    def encode(self, batch: Batch) -> Features:
-        patches = None
-        if needs_patches(self.config):
-            images, patches = self.model.encode_images_and_patches(batch.pixels)
-        else:
-            images = self.model.encode_images(batch.pixels)
-        # A missing text reads row 0, which the losses mask.
-        rows = batch.text_ids.clamp(min=0)
-        texts = self.model.encode_texts(batch.texts).index_select(0, rows.flatten())
-        return Features(
-            images, patches, texts.unflatten(0, rows.shape), batch.text_ids, self.model.scale
+    def precision(self) -> AbstractContextManager[Any]:
+        """For the towers. Losses are always float32."""
+        return (
+            torch.autocast(self.model.device.type, torch.bfloat16) if self._bf16 else nullcontext()
         )
+
+    def encode_all(self, batch: Batch) -> dict[str, Tensor]:
+        parts = [self.encode(part) for part in batch.parts]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def encode(self, part: MicroBatch) -> dict[str, Tensor]:
+        """The keys of `Features.embeddings` that the objective reads."""
+        model, found = self.model, {}
+        pictures = {("images", "patches"): part.pixels, ("edges", "edge_patches"): part.edges}
+        with self.precision():
+            for (whole, local), pixels in pictures.items():
+                if pixels is not None and local in self.objective.reads:
+                    found[whole], found[local] = model.encode_images(pixels, "all")
+                elif pixels is not None:
+                    found[whole], _ = model.encode_images(pixels)
+            texts, spans = model.encode_texts(part.texts)
+        for name, rows in part.rows.items():
+            encoded = spans if name == "chunks" else texts
+            found[name] = encoded.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        return found
+
+    @torch.no_grad()
+    def _spread(self, features: Features) -> Tensor:
+        """The variance of the image or of the text embeddings, whichever is less. 0 is collapse."""
+        texts, text_ids, _ = features.texts(self.objective.draws[0])
+        present = (text_ids != MISSING)[..., None]
+        means = features.fused("images").mean(0), (texts * present).sum((0, 1)) / present.sum()
+        return 1 - torch.stack(means).square().sum(dim=-1).amax()

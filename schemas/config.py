@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -117,8 +117,37 @@ class EdgesConfig(Section):
         return self
 
 
+class GroupingConfig(Section):
+    threshold: Annotated[NonNegative, Field(le=1)] = 0.5
+    negatives: Literal["same-image", "other-images"] = "same-image"
+
+
+class BranchesConfig(Section):
+    encoder: Literal["cls", "mlp"] | None = None
+    count: Annotated[Count, Field(le=32)] | None = None
+    matching: Literal["hungarian", "greedy", "fixed"] = "hungarian"
+    per_image: bool = False
+
+
+class StructureConfig(Section):
+    edge_colour_loss: Literal["contrastive", "cosine"] = "contrastive"
+    appearance_words: list[Text] = []
+
+
+class TermWeights(Section):
+    """None leaves a term at its recipe's weight, and 0 switches it off."""
+
+    contrastive: NonNegative | None = None
+    matching: NonNegative | None = None
+    diversity: NonNegative | None = None
+    grouping: NonNegative | None = None
+    edge_text: NonNegative | None = None
+    local: NonNegative | None = None
+    edge_colour: NonNegative | None = None
+
+
 class TrainConfig(Section):
-    recipe: Literal["clip", "one-to-multi", "dreamlip"] = "dreamlip"
+    recipe: Literal["clip", "one-to-multi", "dreamlip", "holistic", "structxlip", "prism"] = "prism"
     model: NameOrPath = "ViT-B-32"
     pretrained: NameOrPath | None = "openai"
     steps: Count | None = None
@@ -129,14 +158,38 @@ class TrainConfig(Section):
     learning_rate: Annotated[NonNegative, Field(gt=0)] | None = None
     weight_decay: NonNegative = 0.2
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    tuning: Literal["full", "adapters"] = "full"
+    adapter_rank: Count = 16
+    long_text: bool = False
+    validation_images: Annotated[int, Field(strict=True, ge=0, le=10_000)] | None = None
+    validate_every: Count = 200
+
+    weights: TermWeights = TermWeights()
     subcaptions: Count = 8
-    grouping_weight: NonNegative = 1.0
-    grouping_threshold: Annotated[NonNegative, Field(le=1)] = 0.5
+    max_span: Annotated[Count, Field(le=3)] = 1
+    grouping: GroupingConfig = GroupingConfig()
+    branches: BranchesConfig = BranchesConfig()
+    structure: StructureConfig = StructureConfig()
+
+    micro_batch_size: Count | None = None
+    activation_checkpointing: bool = False
+    compile: bool = False
+    checkpoint_minutes: NonNegative = 10.0
+
+    EXECUTION_KEYS: ClassVar[set[str]] = {
+        "micro_batch_size",
+        "activation_checkpointing",
+        "compile",
+        "checkpoint_minutes",
+    }
+    """They change how a step is computed but not what, so a run can resume with other values."""
 
     @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.steps and self.epochs:
             raise ValueError("give steps or epochs, not both")
+        if self.tuning == "adapters" and not self.pretrained:
+            raise ValueError("`tuning: adapters` needs pretrained weights")
         return self
 
     @property
@@ -147,10 +200,25 @@ class TrainConfig(Section):
         return self.steps or steps_per_epoch * (self.epochs or (2 if self.pretrained else 32))
 
 
+BranchSelection = Literal["mean", "best"] | tuple[int, ...]
+"""The mean of all branches, the best one for each pair, or the mean of those listed."""
+
+
 class EvalConfig(Section):
+    branches: BranchSelection = "mean"
     retrieval: list[Annotated[CaptionedSet, _shorthand_for("path")]] = []
     classification: list[Annotated[LabelledSet, _shorthand_for("path")]] = []
     segmentation: list[Annotated[LabelledSet, _shorthand_for("path")]] = []
+
+    @field_validator("branches", mode="before")
+    @classmethod
+    def _names_branches(cls, value: Any) -> Any:
+        numbers = value if isinstance(value, list | tuple) else [value]
+        if numbers and all(type(number) is int and number >= 0 for number in numbers):
+            return sorted(set(numbers))
+        if value not in ("mean", "best"):
+            raise ValueError("should be mean, best or a list of branch numbers, counted from 0")
+        return value
 
     @property
     def is_empty(self) -> bool:

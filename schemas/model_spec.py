@@ -1,13 +1,29 @@
 """Everything needed to build one CLIP model."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-# open_clip's own file names, so that it loads our model folders as `local-dir:FOLDER`.
-CONFIG_FILE = "open_clip_config.json"
-WEIGHTS_FILE = "open_clip_model.safetensors"
+from schemas.config import BranchSelection
+
+
+class ModelFiles(NamedTuple):
+    config: str
+    weights: str
+
+
+STOCK_FILES = ModelFiles("open_clip_config.json", "open_clip_model.safetensors")
+"""open_clip's own names, so that it loads the folder as `local-dir:FOLDER`."""
+BRANCHED_FILES = ModelFiles("branched_config.json", "branched_model.safetensors")
+"""Other names, so that open_clip cannot load a multi-branch model without its branches."""
+
+
+class BranchSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    encoder: Literal["cls", "mlp"]
+    count: int
 
 
 class ModelSpec(BaseModel):
@@ -22,3 +38,6 @@ class ModelSpec(BaseModel):
     weights: Path | None
     """None for random weights drawn from `seed`."""
     seed: int = 0
+    branches: BranchSpec | None = None
+    selection: BranchSelection = "mean"
+    """Which branches embed an image at inference."""

@@ -31,6 +31,7 @@ class StoredTable(Document):
 class StoredModel(Document):
     folder: str
     """Relative to the store."""
+    files: list[str]
     digest: str
     """The hash of the weights and their config."""
 

@@ -39,7 +39,13 @@ _SCORE = [
     ("high", pa.float64()),
 ]
 
-TOKENISED_CAPTIONS = pa.list_(pa.struct([*_SLOT, ("sentences", pa.list_(pa.list_(pa.uint16())))]))
+_TOKENS = pa.list_(pa.uint16())
+TOKENISED_TEXTS = pa.schema(
+    [
+        ("captions", pa.list_(pa.struct([*_SLOT, ("sentences", pa.list_(_TOKENS))]))),
+        ("structure", pa.list_(_TOKENS)),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ TABLES = {
     "edges": Table(pa.schema([_IMAGE_ID, *_SIZE, ("density", pa.float32()), ("edge_map", BLOB)])),
     # The loader shuffles these row groups, so their size is part of the training order.
     "dataset": Table(
-        pa.schema([_IMAGE_ID, *_PIXELS, ("edge_map", BLOB), ("captions", TOKENISED_CAPTIONS)]),
+        pa.schema([_IMAGE_ID, *_PIXELS, ("edge_map", BLOB), *TOKENISED_TEXTS]),
         rows_per_group=1024,
     ),
     "held_out": Table(pa.schema([_IMAGE_ID])),
@@ -71,8 +77,13 @@ TABLES = {
                 ("learning_rate", pa.float64()),
                 ("scale", pa.float32()),
                 _incidental("images_per_second", pa.float32()),
+                ("validation_loss", pa.float32()),
+                ("validation_recall", pa.float32()),
             ]
         )
+    ),
+    "truncation": Table(
+        pa.schema([("view", pa.string()), ("captions", pa.float64()), ("sentences", pa.float64())])
     ),
     "metrics": Table(
         pa.schema(
@@ -98,6 +109,7 @@ FILE_HASH_RESULT = pa.schema([("stamp", pa.string()), ("digest", pa.string())])
 PIXELS_RESULT = pa.schema([_IMAGE_ID, *_SIZE, *_PIXELS])
 CAPTION_RESULT = pa.schema([_IMAGE_ID, *_CAPTION])
 EDGES_RESULT = TABLES["edges"].schema
+TRAINING_RESULT = TABLES["training"].schema
 SCORES_RESULT = pa.schema(
     [
         ("fingerprint", pa.string()),

@@ -2,7 +2,8 @@
 
 from schemas.config import PipelineConfig
 from schemas.errors import InputError
-from tasks import assemble, caption, edges, ingest
+from tasks import caption, edges, ingest
+from tasks.assemble import stage as assemble
 from tasks.evaluate import VERSION as EVALUATE_VERSION
 from tasks.evaluate import stage as evaluate
 from tasks.split import stage as split
@@ -59,7 +60,8 @@ _DECLARED = (
         version=1,
         prepare=train.prepare,
         check=train.check,
-        preview="""select max(step) as step, round(avg(loss), 4) as loss
+        preview="""select max(step) as step, round(avg(loss), 4) as loss,
+            round(arg_max(validation_loss, step)::double, 4) as validation_loss
             from (select *, ntile(20) over (order by step) as part from training)
             group by part order by step""",
     ),

@@ -72,7 +72,7 @@ def run_stage(store: Store, run: Run, name: str) -> StageResult:
     else:
         for table in (table for found in inputs.values() for table in found.tables.values()):
             verify_table(store, table)
-        output = work.run(Job(store, config, inputs, force))
+        output = work.run(Job(store, config, inputs, request, force))
         rejected = output.tables["rejects"].rows if "rejects" in output.tables else 0
         counts = Counts(computed=output.computed, reused=output.reused, rejected=rejected)
         record = Record(
@@ -92,6 +92,8 @@ def run_stage(store: Store, run: Run, name: str) -> StageResult:
             seconds=time.monotonic() - started,
         )
         store.save_record(record)
+        for file in output.scratch:
+            store.delete(file)
 
     result = StageResult(record=record, counts=counts, seconds=time.monotonic() - started)
     store.save_result(run, result)

@@ -18,6 +18,7 @@ class Job:
     store: Store
     config: PipelineConfig
     inputs: dict[str, Record]
+    request: str
     force: bool
     """Compute every item again, whatever the result logs hold."""
 
@@ -36,6 +37,8 @@ class Output:
     model: StoredModel | None = None
     details: Json = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    scratch: list[str] = field(default_factory=list)
+    """Files to delete, but only once the record is safe."""
 
 
 @dataclass(frozen=True)

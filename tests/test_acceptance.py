@@ -9,10 +9,13 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import torch
 
 from infra.store import Store
+from models.recipes import RECIPES
 from tasks.dag import STAGES
 from tests.project import PRISMCLIP, artifacts, run_command, write_scenes
+from tests.test_trainer import debug_config, gradients
 
 pytestmark = pytest.mark.acceptance
 
@@ -20,7 +23,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_coco_is_captioned_trained_on_and_evaluated(cli, real_data, tmp_path):
-    (tmp_path / "coco.yaml").write_text(f"data: {{path: {real_data}/coco2017, limit: 32}}")
+    (tmp_path / "coco.yaml").write_text(
+        f"data: {{path: {real_data}/coco2017, limit: 32}}\ntrain: {{recipe: dreamlip}}"
+    )
     run = cli("run", "coco.yaml", "--json").json
     assert run["stages"]["caption"]["computed"] == 32 * 5
     assert {row["model"] for row in run["metrics"]} == {"baseline", "trained"}
@@ -59,3 +64,25 @@ def test_killed_runs_end_with_the_same_artifacts(project, prefect_url):
     resumed = artifacts(project.run("train.steps=100"))
     project.store = Store(project.folder / "undisturbed")
     assert resumed == artifacts(project.run("train.steps=100"))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_fine_tunes_real_weights_on_flickr8k(cli, real_data, tmp_path, recipe):
+    flickr = real_data / "flickr8k"
+    config = {
+        "data": {"path": str(flickr), "limit": 100},
+        "caption": None,
+        "train": {"recipe": recipe, "steps": 2, "batch_size": 8},
+        "eval": {"retrieval": [{"path": str(flickr), "limit": 40}]},
+    }
+    (tmp_path / "flickr.yaml").write_text(json.dumps(config))
+    run = cli("run", "flickr.yaml", "--json").json
+    scores = {r["model"]: r["value"] for r in run["metrics"] if r["metric"] == "text_to_image_r@1"}
+    assert scores["trained"] > scores["baseline"] - 0.05 > 0.7
+    assert cli("export", run["run"], "exported").status == 0
+
+
+def test_a_compiled_step_gives_the_same_gradients():
+    config = debug_config(branches={"encoder": "mlp"})
+    compiled = config.model_copy(update={"compile": True, "activation_checkpointing": True})
+    torch.testing.assert_close(gradients(compiled), gradients(config), atol=1e-4, rtol=1e-3)

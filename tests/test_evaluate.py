@@ -56,6 +56,13 @@ def test_a_collapsed_model_scores_nothing(value):
     assert {score.value for score in recalls(embeddings, embeddings, torch.arange(40))} == {0}
 
 
+def test_a_pair_scores_by_the_images_best_candidate():
+    images = torch.tensor([[[1.0, 0], [-1, 0]], [[0.6, 0.8], [0.6, 0.8]]])
+    texts = torch.tensor([[1.0, 0], [0, 1]])
+    assert {score.value for score in recalls(images, texts, torch.arange(2))} == {1}
+    assert recalls(images.mean(dim=1), texts, torch.arange(2))[0].value == 0.5
+
+
 def test_an_interval_has_the_width_of_a_binomial_one():
     score = ratio_score("top1", np.arange(1000) < 300, np.ones(1000))
     half_width = 1.96 * (0.3 * 0.7 / 1000) ** 0.5
@@ -68,7 +75,7 @@ def test_images_are_preprocessed_as_open_clip_does(model, tmp_path):
     transform = open_clip.image_transform(64, is_train=False)
     expected = model.stock.encode_image(transform(noise(150, 97))[None], normalize=True)
     found = embed_images(model, {"bad": bytes, "a": (tmp_path / "a.png").read_bytes}, None)
-    torch.testing.assert_close(found.embeddings, expected)
+    torch.testing.assert_close(found.embeddings[:, 0], expected)
     assert (found.image_ids, found.unreadable) == (["a"], {"bad": "the file is empty"})
 
 

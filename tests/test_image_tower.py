@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from infra.clip_models import find_model, find_model_folder, store_model
-from models.clip import Clip, require_patch_features
+from models.clip import Clip
+from models.requirements import require_plain_vit
 from schemas.errors import InputError
 
 PIXELS = torch.randint(256, (3, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
@@ -16,7 +17,7 @@ def model():
 
 
 def test_the_class_token_matches_stock_in_value_and_gradient(model):
-    ours = model.encode_images(PIXELS)
+    ours = model.embed_images(PIXELS)[:, 0]
     stock = model.stock.encode_image(model.normalise(PIXELS), normalize=True)
     torch.testing.assert_close(ours, stock)
     parameters = list(model.stock.visual.parameters())
@@ -25,10 +26,10 @@ def test_the_class_token_matches_stock_in_value_and_gradient(model):
 
 
 def test_patches_go_through_the_final_norm_and_projection(model):
-    images, patches = model.encode_images_and_patches(PIXELS)
+    images, patches = model.encode_images(PIXELS, "all")
     model.stock.visual.output_tokens = True
     pooled, tokens = model.stock.visual(model.normalise(PIXELS))
-    torch.testing.assert_close(images, F.normalize(pooled, dim=-1))
+    torch.testing.assert_close(images[:, 0], F.normalize(pooled, dim=-1))
     torch.testing.assert_close(patches, F.normalize(tokens @ model.stock.visual.proj, dim=-1))
 
 
@@ -57,9 +58,9 @@ def test_stock_open_clip_loads_a_stored_model_with_its_activation(store):
     folder = store.path(store_model(store, spec, model.stock.state_dict()).folder)
 
     stock = open_clip.create_model(f"local-dir:{folder}")
-    expected = model.encode_images(PIXELS)
+    expected = model.embed_images(PIXELS)[:, 0]
     torch.testing.assert_close(stock.encode_image(model.normalise(PIXELS), True), expected)
-    torch.testing.assert_close(Clip(find_model_folder(folder)).encode_images(PIXELS), expected)
+    torch.testing.assert_close(Clip(find_model_folder(folder)).embed_images(PIXELS)[:, 0], expected)
 
 
 def test_openai_weights_get_quick_gelu_unasked(monkeypatch, tmp_path):
@@ -72,4 +73,4 @@ def test_openai_weights_get_quick_gelu_unasked(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", ["RN50", "convnext_base"])
 def test_models_without_patch_tokens_are_refused_by_name(name):
     with pytest.raises(InputError, match=name):
-        require_patch_features(find_model(name, pretrained=None), "segmentation")
+        require_plain_vit(find_model(name, pretrained=None), "segmentation")

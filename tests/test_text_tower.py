@@ -42,7 +42,7 @@ def assert_matches_stock(model, texts, tolerance=1e-5):
         return embeddings.detach(), gradients
 
     packed = pack_texts([tokenize(text) for text in texts], model.context_length)
-    ours, our_gradients = with_gradients(model.encode_texts(packed)[packed.text_ids])
+    ours, our_gradients = with_gradients(model.encode_texts(packed)[0][packed.text_ids])
     stock = F.normalize(model.stock.encode_text(STOCK_TOKENIZER(texts)), dim=-1)
     stock, stock_gradients = with_gradients(stock)
 
@@ -104,6 +104,19 @@ def test_each_distinct_prefix_is_computed_once_and_padding_never(model, texts):
         hook.remove()
     assert seen == [len(prefixes), len(set(map(tuple, rows)))]
     assert torch.equal(packed.padded(model.context_length)[packed.text_ids], tokens)
+
+
+def test_a_span_pools_its_own_tokens_states(model):
+    texts = ["a red dog runs", "a red cat", "a red dog runs"]
+    spans = [(0, range(1, 3)), (1, range(3)), (2, range(3, 4))]
+    states = []
+    hook = model.stock.ln_final.register_forward_hook(lambda m, i, output: states.append(output))
+    model.stock.encode_text(STOCK_TOKENIZER(texts))
+    hook.remove()
+    pooled = [states[0][text, 1 + span.start : 1 + span.stop].mean(0) for text, span in spans]
+    expected = F.normalize(torch.stack(pooled) @ model.stock.text_projection, dim=-1)
+    packed = pack_texts([tokenize(text) for text in texts], 77, spans)
+    torch.testing.assert_close(model.encode_texts(packed)[1], expected)
 
 
 @given(st.text(st.characters(min_codepoint=9, max_codepoint=127)) | st.text())

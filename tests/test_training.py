@@ -1,67 +1,20 @@
-import math
-from collections import Counter
 from itertools import islice
 from random import Random
 
 import pytest
-import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from infra.clip_models import find_model
 from infra.table_files import write_rows
-from models.batch import Batch
-from models.clip import Clip
-from models.losses import MISSING
-from models.text_sampling import MAX_SLOTS_PER_VIEW, every_caption, one_caption, some_subcaptions
+from models.recipes import RECIPES
 from models.trainer import Trainer, learning_rate_at
 from schemas.config import TrainConfig
-from schemas.errors import RunError
+from schemas.errors import InputError
 from tasks.train import order
-from tasks.train.loader import random_crop_box
-from tests.project import artifacts
-
-CONFIG = TrainConfig()
-
-
-def caption(view, *sentences, ordinal=0):
-    return {"view": view, "ordinal": ordinal, "sentences": [[token] for token in sentences]}
-
-
-def test_every_sentence_is_drawn_equally_often_and_never_twice():
-    captions, rng = [caption("long", *range(10)), caption("short", 9, 10, 11)], Random(0)
-    draws = [list(some_subcaptions(captions, rng, CONFIG).values()) for _ in range(3000)]
-    assert {len(set(drawn)) for drawn in draws} == {8}
-    counts = Counter(sentence for drawn in draws for sentence in drawn)
-    assert counts == pytest.approx({(token,): 2000 for token in range(12)}, rel=0.05)
-
-
-def test_a_small_pool_is_not_repeated():
-    assert len(some_subcaptions([caption("long", 1, 2, 3)], Random(0), CONFIG)) == 3
-
-
-def test_clip_draws_whole_original_captions_when_there_are_any():
-    def drawn(captions):
-        draws = (one_caption(captions, Random(seed), CONFIG) for seed in range(30))
-        return {tuple(text) for draw in draws for text in draw.values()}
-
-    generated = [caption("long", 1, 2), caption("short", 3)]
-    originals = [caption("original", 4, 5), caption("original", 6, ordinal=1)]
-    assert drawn(generated + originals) == {(4, 5), (6,)}
-    assert drawn(generated) == {(1, 2), (3,)}
-
-
-def test_a_missing_view_is_masked_and_shifts_nothing():
-    images = [[caption("a", 1), caption("b", 2)], [caption("b", 3)]]
-    texts = [every_caption(captions, Random(0), CONFIG) for captions in images]
-    assert Batch.collate(torch.zeros(2), texts, 77).text_ids.tolist() == [[0, 1], [MISSING, 2]]
-
-
-def test_an_image_with_very_many_captions_uses_them_in_turn():
-    captions = [caption("original", n, ordinal=n) for n in range(40)]
-    draws = [every_caption(captions, Random(seed), CONFIG) for seed in range(30)]
-    assert len({slot for draw in draws for slot in draw}) == MAX_SLOTS_PER_VIEW
-    assert len({text[0] for draw in draws for text in draw.values()}) == 40
+from tasks.train.loader import Loader, random_crop_box
+from tests.project import artifacts, computed, write_scenes
 
 
 @given(st.integers(1, 3000), st.integers(1, 3000), st.integers(0, 1000))
@@ -78,10 +31,14 @@ def test_each_epoch_visits_every_row_once_in_an_order_of_its_own(store, monkeypa
     ids = [f"{n:05d}" for n in range(5000)]
     path = store.path(write_rows(store, "dataset", ({"image_id": i} for i in ids)).file)
 
-    def visited(seed, epoch):
-        return [row["image_id"] for row in order.shuffled_rows(path, ["image_id"], seed, epoch)]
+    def visited(seed, epoch, skip=0):
+        rows = order.shuffled_rows(path, ["image_id"], 4000, seed, epoch, skip)
+        return [row["image_id"] for row in rows]
 
-    assert sorted(visited(0, 0)) == ids
+    assert sorted(visited(0, 0)) == ids[:4000]
+    assert [row["image_id"] for row in order.rows_after(path, ["image_id"], 4000)] == ids[4000:]
+    for skip in (1, 2048, 3000):
+        assert visited(0, 1, skip) == visited(0, 1)[skip:]
     assert visited(0, 0) == visited(0, 0)
     for other in (visited(0, 1), visited(1, 0), ids):
         assert len(set(islice(other, 64)) & set(islice(visited(0, 0), 64))) < 16
@@ -100,48 +57,93 @@ def test_the_default_rate_follows_from_the_weights():
     assert TrainConfig(pretrained=None).peak_learning_rate == 5e-4
 
 
-def test_bf16_stays_close_to_fp32_and_the_scale_is_capped():
-    pixels = torch.randint(256, (4, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
-    texts = [{("a", 0): [5, n], ("a", 1): [7, n, 9]} for n in range(4)]
-    losses = []
-    for bf16 in (False, True):
-        model = Clip(find_model("debug", pretrained=None))
-        trainer = Trainer(model, CONFIG, bf16=bf16)
-        losses.append(trainer.step(Batch.collate(pixels, texts, 77), 1e-3)["loss"])
-        model.stock.logit_scale.data.fill_(9)
-        trainer.step(Batch.collate(pixels, texts, 77), 1e-3)
-        assert model.stock.logit_scale.item() == pytest.approx(math.log(100))
-    assert losses[1].dtype == torch.float32
-    assert losses[0] != losses[1]
-    torch.testing.assert_close(*losses, rtol=0.03, atol=0)
-
-
-@pytest.mark.parametrize("recipe", ["clip", "one-to-multi", "dreamlip"])
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_overfits_a_small_set(project, recipe):
     for path in project.data.glob("*.txt"):
         path.write_text(f"{path.read_text()}\nThis is picture {path.stem}.")
-    training = f"recipe: {recipe}, steps: 400, batch_size: 64"
+    steps = 400 if recipe == "clip" else 200  # clip sees half of the captions per step
+    training = f"recipe: {recipe}, steps: {steps}, batch_size: 64"
     results = project.run(
         "caption=null",
-        "edges=null",
         f"train={{model: debug, pretrained: null, {training}}}",
         "eval.retrieval=[data]",
     )
     scores = dict(
-        project.sql("select model, value from metrics where metric = 'text_to_image_r@1'")
+        project.sql("select model, value from metrics where metric = 'image_to_text_r@1'")
     )
     assert scores["baseline"] < 0.3
     assert scores["trained"] > 0.9
-    assert project.sql("select min(step), max(step), count(*) from training") == [(1, 400, 400)]
+    assert project.sql("select min(step), max(step), count(*) from training") == [(1, steps, steps)]
     assert results["train"].record.details["batch_size"] == 12  # all that there is
     assert "12 of the 12 images of data were trained on" in results["evaluate"].record.warnings[0]
 
 
 def test_the_loss_is_the_weighted_sum_of_the_logged_terms(project):
-    project.run("train.grouping_weight=0.25", until="train")
+    project.run("train.weights={grouping: 0.25, diversity: 0, local: 2}", until="train")
+    weights = {"contrastive": 1, "matching": 1, "grouping": 0.25}
+    weights |= {"edge_text": 0.5, "local": 2, "edge_colour": 0.05}
     for loss, terms in project.sql("select loss, terms from training"):
         values = {term["name"]: term["value"] for term in terms}
-        assert loss == pytest.approx(values["contrastive"] + 0.25 * values["grouping"])
+        assert values.keys() == weights.keys()
+        assert loss == pytest.approx(sum(weights[name] * values[name] for name in weights))
+
+
+def test_branches_default_to_the_slots_that_images_usually_fill(project):
+    write_scenes(project.data, range(12, 40))
+    (project.data / "0.txt").write_text("One caption.\nAnd a rare second.")
+    details = project.run("eval.retrieval=[data]", until="train")["train"].record.details
+    assert [view for view, _ in details["slots"]] == ["long", "mood", "original", "short"]
+    assert details["branches"] == 4
+
+
+def test_validation_is_periodic_and_on_images_that_are_not_trained_on(project, monkeypatch):
+    visits, sample = [], Loader._sample
+    monkeypatch.setattr(Loader, "_sample", lambda self, v: visits.append(v) or sample(self, v))
+    settings = "train.steps=5", "train.validate_every=2", "train.validation_images=3"
+    project.run("caption=null", *settings, until="train")
+    validated = "select step from training where validation_loss > 0 and validation_recall >= 0"
+    assert project.sql(validated) == [(2,), (4,), (5,)]
+    last = {i for (i,) in project.sql("select image_id from dataset order by all desc limit 3")}
+    assert [epoch for epoch, row in visits if row["image_id"] in last] == [0] * 9
+
+
+def test_an_edge_map_gets_the_crop_of_its_photo(project, monkeypatch):
+    for path in project.data.glob("*.png"):
+        Image.open(path).resize((900, 300)).save(path)
+    batches, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda t, b, r: batches.append(b) or step(t, b, r))
+    project.run("caption=null", "edges={low_threshold: 10, high_threshold: 30}", until="train")
+    for part in (part for batch in batches for part in batch.parts):
+        pixels = part.pixels.permute(0, 3, 1, 2).float()
+        contrast = F.max_pool2d(pixels, 3, 1, 1) + F.max_pool2d(-pixels, 3, 1, 1)
+        lines = part.edges[..., 0] > 40
+        assert lines.sum() > 100
+        assert (contrast.amax(dim=1)[lines] > 10).float().mean() > 0.99
+
+
+def test_truncation_is_reported_per_view_and_long_text_ends_it(project):
+    for path in sorted(project.data.glob("*.txt"))[:3]:
+        path.write_text(f"A {path.stem}. {'Long ' * 100}.")
+    settings = "caption.prompts={short: Hi.}", "eval.retrieval=[data]"
+    project.run(*settings)
+    assert project.sql("from truncation") == [("original", 0.25, 3 / 15), ("short", 0, 0)]
+    project.run(*settings, "train.long_text=true")
+    assert project.sql("select max(captions) from truncation") == [(0,)]
+
+
+def test_each_branch_can_be_scored_without_training_again(project):
+    settings = "eval.retrieval=[data]", "train.steps=30"
+    project.run(*settings)
+    scores = {}
+    for selection in ("best", "0", "[1, 3]", "[0, 1, 2, 3]"):
+        counts = computed(project.run(*settings, f"eval.branches={selection}"))
+        assert (counts["train"], counts["evaluate"]) == (0, 1)
+        scores[selection] = tuple(project.sql("select value from metrics"))
+    assert len(set(scores.values())) > 1
+    project.run(*settings)
+    assert tuple(project.sql("select value from metrics")) == scores["[0, 1, 2, 3]"]
+    with pytest.raises(InputError, match="no branch 4"):
+        project.run(*settings, "eval.branches=[4]")
 
 
 def test_epochs_count_whole_batches(project):
@@ -157,14 +159,8 @@ def test_the_trained_model_does_not_depend_on_how_the_store_was_filled(project, 
 
 
 def test_a_trained_model_can_be_trained_further(project):
-    folder = project.store.path(project.run("caption=null")["train"].record.model.folder)
+    folder = project.store.path(project.run()["train"].record.model.folder)
     trained = project.sql("select metric, value from metrics where model = 'trained'")
-    again = project.run("caption=null", f"train={{model: {folder}, steps: 2}}")
+    again = project.run(f"train={{model: {folder}, steps: 2}}")
     assert again["evaluate"].counts.reused == 1  # its baseline is the first run's result
     assert project.sql("select metric, value from metrics where model = 'baseline'") == trained
-
-
-def test_divergence_stops_the_run_and_stores_no_model(project):
-    with pytest.raises(RunError, match="diverged"):
-        project.run("caption=null", "train.learning_rate=1.0e+30")
-    assert project.store.names_in("models") == []

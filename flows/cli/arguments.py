@@ -75,6 +75,14 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         evaluate.add_argument(f"--{task}", metavar="PATH", action="append", default=[], help=data)
     evaluate.add_argument("--split", help="the split of every PATH, such as test")
 
+    evaluate.add_argument(
+        "--branches", help="of a multi-branch model: mean, best, or numbers such as 0,2"
+    )
+
+    export = command("export", "write a run's model for use without prismclip")
+    export.add_argument("run", metavar="RUN", help="a run's id or the start of one")
+    export.add_argument("folder", type=Path, metavar="DIR", help="must be new or empty")
+
     sql = command("sql", "query a run's tables with DuckDB")
     sql.add_argument("query", metavar="QUERY", help="`show tables` lists the tables")
     sql.add_argument("--run", help="a run's id or the start of one (default: the latest run)")

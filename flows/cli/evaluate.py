@@ -10,11 +10,13 @@ from infra.clip_models import find_model, find_model_folder
 from infra.config_file import describe_errors
 from infra.progress import log
 from infra.store import Store
-from models.clip import require_patch_features
+from models.requirements import require_plain_vit
 from schemas.config import EvalConfig
 from schemas.errors import InputError
 from schemas.model_spec import ModelSpec
 from tasks.evaluate.scoring import check_sets, load_sets, score_models
+from tasks.stage import blaming
+from tasks.train.trained import model_of_run, with_selection
 
 
 def main(arguments: Namespace) -> None:
@@ -22,8 +24,11 @@ def main(arguments: Namespace) -> None:
     sets = _evaluation_sets(arguments)
     check_sets(sets)
     spec = _find(store, arguments.model)
+    if arguments.branches:
+        with blaming("--branches"):
+            spec = with_selection(spec, sets.branches)
     if sets.segmentation:
-        require_patch_features(spec, "segmentation")
+        require_plain_vit(spec, "segmentation")
 
     report = score_models(store, {arguments.model: spec}, load_sets(store, sets, workers=None))
     if report.left_out:
@@ -38,10 +43,12 @@ def main(arguments: Namespace) -> None:
 def _evaluation_sets(arguments: Namespace) -> EvalConfig:
     given = {
         task: [{"path": path, "split": arguments.split} for path in getattr(arguments, task)]
-        for task in EvalConfig.model_fields
+        for task in ("retrieval", "classification", "segmentation")
     }
+    names = (arguments.branches or "mean").split(",")
+    branches = list(map(int, names)) if all(map(str.isdecimal, names)) else ",".join(names)
     try:
-        sets = EvalConfig.model_validate(given)
+        sets = EvalConfig.model_validate({**given, "branches": branches})
     except ValidationError as error:
         raise InputError(describe_errors(error)) from error
     if sets.is_empty:
@@ -59,8 +66,4 @@ def _find(store: Store, model: str) -> ModelSpec:
         return find_model(name, str(Path(weights).absolute()) if "/" in weights else weights)
     if not model[:8].isdecimal():
         raise InputError(f"`{model}` is not a folder, a run's id or a name like ViT-B-32:openai")
-    run = store.find_run(model)
-    trained = store.results(run).get("train")
-    if not (trained and trained.record.model):
-        raise InputError(f"the run {run.id} has no trained model")
-    return find_model_folder(store.path(trained.record.model.folder))
+    return model_of_run(store, store.find_run(model))

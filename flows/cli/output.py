@@ -63,10 +63,10 @@ def command_line(*arguments: str) -> str:
     found = shutil.which("prismclip")
     if (found and Path(found).resolve() == program.resolve()) or not program.exists():
         return shlex.join(["prismclip", *arguments])
-    return shlex.join([short_path(program), *arguments])
+    return shlex.join([_short_path(program), *arguments])
 
 
-def short_path(path: Path) -> str:
+def _short_path(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from flows.cli.output import command_line, print_json, print_metrics, print_table, short_path
+from flows.cli.output import command_line, print_json, print_metrics, print_table
 from infra.catalog import open_catalog
 from infra.config_file import load_config
 from infra.store import Store
@@ -53,9 +53,9 @@ def _report(store: Store, run: Run, *, as_json: bool) -> None:
     print_table(columns, rows, title=f"run {run.id}")
     print_metrics(metrics)
     print()
-    if "train" in results and (model := results["train"].record.model):
-        print(f"Trained model: {short_path(store.path(model.folder))}")
+    elsewhere = [] if store.root == Store.at(None).root else ["--store", str(store.root)]
+    if "train" in results:
+        print(f"Export the model: {command_line('export', run.id, 'my-model', *elsewhere)}")
     if any(result.counts.rejected for result in results.values()):
-        elsewhere = [] if store.root == Store.at(None).root else ["--store", str(store.root)]
         print(f"See the rejects: {command_line('sql', 'from rejects', *elsewhere)}")
     print(f"Open the UI: {command_line('ui')}")

@@ -28,10 +28,10 @@ caption:
     short: Describe this image in one short sentence.
     background: Describe the background and the setting of this image.
 train:
-  recipe: dreamlip
+  recipe: prism
   model: ViT-B-32
   pretrained: openai
-  steps: 16
+  steps: 12
   batch_size: 16
 eval:
   retrieval: [{path: scenes}]

@@ -13,6 +13,7 @@ from torchvision.transforms import Compose
 from infra.images import UnreadableImageError, decode
 from infra.parallel import chunked, parallel_map
 from infra.progress import tracked
+from models.batch import to_device
 from models.clip import Clip
 from models.packing import pack_texts
 from models.tokenizer import tokenize
@@ -28,7 +29,7 @@ ImageReaders = Mapping[str, Callable[[], bytes]]
 @dataclass(frozen=True)
 class EmbeddedImages:
     image_ids: list[str]
-    embeddings: Tensor
+    embeddings: Tensor  # [images, candidates, E]
     unreadable: dict[str, str]
 
 
@@ -48,7 +49,7 @@ def embed_images(model: Clip, readers: ImageReaders, workers: int | None) -> Emb
 
     loaded = tracked(parallel_map(load, readers, workers), "embed", len(readers), "images")
     batches = chunked((pixels for pixels in loaded if pixels is not None), _IMAGES_PER_BATCH)
-    parts = [model.encode_images(torch.stack(batch).to(model.device)) for batch in batches]
+    parts = [model.embed_images(torch.stack(batch).to(model.device)) for batch in batches]
     if not parts:
         raise InputError(f"no image can be read: {min(unreadable.values())}")
     image_ids = [image_id for image_id in readers if image_id not in unreadable]
@@ -61,8 +62,8 @@ def embed_texts(model: Clip, texts: Sequence[str]) -> Tensor:
 
     def parts() -> Iterator[Tensor]:
         for batch in chunked(tracked(distinct, "embed", len(distinct), "texts"), _TEXTS_PER_BATCH):
-            packed = pack_texts(batch, model.context_length).to(model.device)
-            yield model.encode_texts(packed)[packed.text_ids]
+            packed = to_device(pack_texts(batch, model.context_length), model.device)
+            yield model.encode_texts(packed)[0][packed.text_ids]
 
     rows = {text: row for row, text in enumerate(distinct)}
     return torch.cat(list(parts()))[[rows[text] for text in tokens]]

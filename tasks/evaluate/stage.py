@@ -32,22 +32,19 @@ def prepare(config: PipelineConfig, store: Store) -> Work:
     settings = {
         "baseline": model_identity(store, starting_model(config.train)),
         "sets": [benchmark.describe() for benchmark in benchmarks],
+        "branches": config.eval.branches,
         "reference": reference and reference.settings,
     }
     return Work(settings, partial(evaluate, benchmarks, reference))
 
 
 def evaluate(benchmarks: list["Benchmark"], reference: CaptionRequest | None, job: Job) -> Output:
-    from infra.clip_models import find_model_folder
     from tasks.evaluate import held_out
     from tasks.evaluate.scoring import score_models
+    from tasks.train.trained import trained_model
 
-    trained = job.inputs["train"].model
-    assert trained
-    models = {
-        "baseline": starting_model(job.config.train),
-        "trained": find_model_folder(job.store.path(trained.folder)),
-    }
+    trained = trained_model(job.store, job.inputs["train"], job.config.eval.branches)
+    models = {"baseline": starting_model(job.config.train), "trained": trained}
     benchmarks = benchmarks or [held_out.load(job, reference)]
     report = score_models(job.store, models, benchmarks, force=job.force)
     rejects = (

@@ -7,70 +7,109 @@ from random import Random
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 
-from infra.blobs import read_blob
+from infra.blobs import BlobRef, read_blob
 from infra.images import RENDITION_SIDE, decode
 from infra.parallel import chunked, parallel_map
-from infra.store import Store
 from infra.table_files import Row
-from models.batch import Batch
+from models.batch import Batch, Sample, collate, map_tensors
 from models.clip import Clip
-from models.recipes import RECIPES
-from models.text_sampling import Slot
-from models.tokenizer import Tokens
-from schemas.config import TrainConfig
-from schemas.records import StoredTable
-from tasks.train.order import shuffled_rows
+from models.recipes import Objective
+from models.text_sampling import DRAWS, ImageTexts, Slot, draw_chunks
+from schemas.errors import InputError
+from tasks.stage import Job
+from tasks.train.order import rows_after, shuffled_rows
 
+_VALIDATION_SHARE = 0.05
+_MIN_VALIDATION_IMAGES, _MAX_VALIDATION_IMAGES = 4, 256
 _MIN_CROP_AREA = 0.9
 _MAX_CROP_RATIO = 4 / 3
 
 
 class Loader:
-    """Yields batches without end. The last, partial batch of each epoch is left out."""
+    """A batch is a function of the seed and the step, so a step is all the state there is.
 
-    def __init__(
-        self,
-        store: Store,
-        dataset: StoredTable,
-        model: Clip,
-        config: TrainConfig,
-        workers: int | None,
-    ) -> None:
-        self.batch_size = min(config.batch_size, dataset.rows)
-        self.steps_per_epoch = dataset.rows // self.batch_size
-        self._store, self._dataset, self._config, self._workers = store, dataset, config, workers
-        self._context_length = model.context_length
+    The dataset's last rows, a random sample, are for validation and are never trained on.
+    """
+
+    def __init__(self, job: Job, model: Clip, usual_slots: list[Slot]) -> None:
+        self._job, self._config, self._model = job, job.config.train, model
+        self._objective, self._usual_slots = Objective(self._config), usual_slots
         self._side: int = model.spec.preprocess["size"]
         self._pixels = "rendition" if self._side <= RENDITION_SIDE else "image"
+        self._columns = ["image_id", self._pixels, "edge_map", "captions", "structure"]
 
-    def __iter__(self) -> Iterator[Batch]:
-        samples = parallel_map(self._sample, self._visits(), self._workers)
+        dataset = job.inputs["assemble"].tables["dataset"]
+        self._path = job.store.path(dataset.file)
+        self.validation_images = _validation_images(self._config.validation_images, dataset.rows)
+        self.images = dataset.rows - self.validation_images
+        self.batch_size = min(self._config.batch_size, self.images)
+        self.steps_per_epoch = self.images // self.batch_size
+
+    def batches(self, first_step: int) -> Iterator[Batch]:
+        """Without end. The last, partial batch of each epoch is left out."""
+        return self._batched(self._visits(first_step))
+
+    def validation_batches(self) -> Iterator[Batch]:
+        """The same crops and texts every time."""
+        return self._batched((0, row) for row in rows_after(self._path, self._columns, self.images))
+
+    def _visits(self, first_step: int) -> Iterator[tuple[int, Row]]:
+        first_epoch, steps_done = divmod(first_step, self.steps_per_epoch)
+        for epoch in count(first_epoch):
+            skip = steps_done * self.batch_size if epoch == first_epoch else 0
+            rows = shuffled_rows(
+                self._path, self._columns, self.images, self._config.seed, epoch, skip
+            )
+            for row in islice(rows, self.steps_per_epoch * self.batch_size - skip):
+                yield epoch, row
+
+    def _batched(self, visits: Iterator[tuple[int, Row]]) -> Iterator[Batch]:
+        samples = parallel_map(self._sample, visits, self._job.config.workers)
         # A thread of its own builds the next batches while the model works on this one.
         return parallel_map(self._collate, chunked(samples, self.batch_size), 1, chunk_size=1)
 
-    def _visits(self) -> Iterator[tuple[int, Row]]:
-        path, columns = self._store.path(self._dataset.file), ["image_id", self._pixels, "captions"]
-        for epoch in count():
-            rows = shuffled_rows(path, columns, self._config.seed, epoch)
-            for row in islice(rows, self.steps_per_epoch * self.batch_size):
-                yield epoch, row
-
-    def _sample(self, visit: tuple[int, Row]) -> tuple[NDArray[np.uint8], dict[Slot, Tokens]]:
+    def _sample(self, visit: tuple[int, Row]) -> Sample:
         epoch, row = visit
         # Seeded per visit, so that the number of workers cannot change what is drawn.
         rng = Random(f"{self._config.seed}/{epoch}/{row['image_id']}")
-        image = decode(read_blob(self._store, row[self._pixels]))
-        box = random_crop_box(image.size, rng)
-        crop = image.resize((self._side, self._side), Image.Resampling.BICUBIC, box)
-        texts = RECIPES[self._config.recipe].draw_texts(row["captions"], rng, self._config)
-        return np.asarray(crop), texts
+        crop_seed, reads = rng.random(), self._objective.reads
+        texts = ImageTexts(captions=row["captions"], structure=row["structure"])
+        return Sample(
+            pixels=self._crop(row[self._pixels], crop_seed),
+            edges=self._crop(row["edge_map"], crop_seed)[..., :1] if "edges" in reads else None,
+            texts={name: DRAWS[name](texts, rng, self._config) for name in self._objective.draws},
+            chunks=draw_chunks(texts, rng, self._model.context_length) if "chunks" in reads else [],
+        )
 
-    def _collate(self, samples: list[tuple[NDArray[np.uint8], dict[Slot, Tokens]]]) -> Batch:
-        pixels = torch.from_numpy(np.stack([pixels for pixels, _ in samples]))
-        return Batch.collate(pixels, [texts for _, texts in samples], self._context_length)
+    def _crop(self, blob: BlobRef, seed: float) -> torch.Tensor:
+        """One seed gives the same part of a picture at any scale, so edges stay on their photo."""
+        image = decode(read_blob(self._job.store, blob))
+        box = random_crop_box(image.size, Random(seed))
+        crop = image.resize((self._side, self._side), Image.Resampling.BICUBIC, box)
+        return torch.from_numpy(np.array(crop))
+
+    def _collate(self, samples: list[Sample]) -> Batch:
+        context_length, part_size = self._model.context_length, self._config.micro_batch_size
+        batch = collate(samples, context_length, self._usual_slots, part_size)
+        # Copies from pinned memory do not hold the host up.
+        return (
+            map_tensors(batch, torch.Tensor.pin_memory)
+            if self._model.device.type == "cuda"
+            else batch
+        )
+
+
+def _validation_images(wanted: int | None, images: int) -> int:
+    if wanted is None:
+        share = min(int(_VALIDATION_SHARE * images), _MAX_VALIDATION_IMAGES)
+        return share if share >= _MIN_VALIDATION_IMAGES else 0
+    if wanted > images - 2:
+        raise InputError(
+            f"train.validation_images: {wanted} of {images} leaves too few to train on"
+        )
+    return wanted
 
 
 def random_crop_box(size: tuple[int, int], rng: Random) -> tuple[float, float, float, float]:

@@ -6,24 +6,41 @@ window of a few groups. Memory holds one window, and the order depends on nothin
 the epoch and the dataset.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
+from infra.parallel import chunked
 from infra.table_files import Row
+from schemas.tables import TABLES
 
+_GROUP = TABLES["dataset"].rows_per_group
 GROUPS_PER_WINDOW = 32
 _ROWS_PER_CONVERSION = 256  # rows are many times larger as Python objects
 
 
-def shuffled_rows(dataset: Path, columns: list[str], seed: int, epoch: int) -> Iterator[Row]:
-    rng = np.random.default_rng([seed, epoch])
-    with pq.ParquetFile(dataset, page_checksum_verification=True) as file:
-        groups = rng.permutation(file.num_row_groups).tolist()
-        for first in range(0, len(groups), GROUPS_PER_WINDOW):
-            window = file.read_row_groups(groups[first : first + GROUPS_PER_WINDOW], columns)
-            shuffled = window.take(rng.permutation(len(window)))
-            for batch in shuffled.to_batches(_ROWS_PER_CONVERSION):
-                yield from batch.to_pylist()
+def shuffled_rows(
+    dataset: Path, columns: list[str], rows: int, seed: int, epoch: int, skip: int = 0
+) -> Iterator[Row]:
+    """Shuffles the first `rows` rows. Whole windows within `skip` are not even read."""
+    order = np.random.default_rng([seed, epoch]).permutation(math.ceil(rows / _GROUP)).tolist()
+    with pq.ParquetFile(dataset) as file:
+        for number, groups in enumerate(chunked(order, GROUPS_PER_WINDOW), start=1):
+            # Sorted, only the window's last group can reach past `rows`.
+            size = sum(min(_GROUP, rows - group * _GROUP) for group in groups)
+            if skip < size:
+                window = file.read_row_groups(sorted(groups), columns)
+                visits = np.random.default_rng([seed, epoch, number]).permutation(size)[skip:]
+                for batch in window.take(visits).to_batches(_ROWS_PER_CONVERSION):
+                    yield from batch.to_pylist()
+            skip = max(skip - size, 0)
+
+
+def rows_after(dataset: Path, columns: list[str], rows: int) -> list[Row]:
+    """What `shuffled_rows` leaves out."""
+    with pq.ParquetFile(dataset) as file:
+        groups = range(rows // _GROUP, file.num_row_groups)
+        return file.read_row_groups(groups, columns).slice(rows % _GROUP).to_pylist()

@@ -4,8 +4,10 @@ from functools import partial
 
 from infra.store import Store
 from schemas.config import PipelineConfig, TrainConfig
+from schemas.errors import InputError
 from schemas.model_spec import ModelSpec
 from tasks.stage import Work, blaming
+from tasks.train.text_statistics import MAX_USUAL_SLOTS
 
 
 def starting_model(config: TrainConfig) -> ModelSpec:
@@ -17,25 +19,40 @@ def starting_model(config: TrainConfig) -> ModelSpec:
 
 def check(config: PipelineConfig) -> None:
     from infra.clip_models import find_model
-    from models.clip import require_patch_features
-    from models.recipes import needs_patches
+    from models.preparation import planned_branches
+    from models.recipes import Objective
+    from models.requirements import require_branches, require_plain_vit, require_trainable
 
+    objective = Objective(config.train)
+    if not objective.draws:
+        raise InputError("train.weights: no term that reads a caption is left")
+    if "edges" in objective.reads and config.edges is None:
+        raise InputError(
+            f"edges: the structure terms of the {config.train.recipe} recipe need edge maps; "
+            "remove `edges: null`, or choose another train.recipe"
+        )
     # The architecture first, so that a model which will be refused is not downloaded.
     with blaming("train.model"):
         architecture = find_model(config.train.model, pretrained=None)
-        if needs_patches(config.train):
-            require_patch_features(architecture, f"the {config.train.recipe} recipe")
+        require_trainable(architecture, config.train)
         if config.eval.segmentation:
-            require_patch_features(architecture, "segmentation")
-    starting_model(config.train)
+            require_plain_vit(architecture, "segmentation")
+    start = starting_model(config.train)
+    with blaming("train.model"):
+        require_trainable(start, config.train)
+    with blaming("eval.branches"):
+        branches = planned_branches(start, config.train, MAX_USUAL_SLOTS)
+        require_branches(config.eval.branches, branches.count if branches else 1)
 
 
 def prepare(config: PipelineConfig, store: Store) -> Work:
     from infra.clip_models import model_identity
-    from tasks.train.loop import train
+    from models.recipes import Objective
+    from tasks.train.fit import train
 
     spec = starting_model(config.train)
-    settings = config.train.model_dump(exclude={"model", "pretrained"})
+    settings = config.train.model_dump(exclude={"model", "pretrained", *TrainConfig.EXECUTION_KEYS})
     settings["learning_rate"] = config.train.peak_learning_rate
+    settings["weights"] = Objective(config.train).weights
     settings["start"] = model_identity(store, spec)
     return Work(settings, partial(train, spec))

@@ -12,7 +12,8 @@ from infra.store import Store
 from infra.table_files import Row, write_table
 from schemas.config import PipelineConfig
 from schemas.errors import InputError
-from schemas.tables import TOKENISED_CAPTIONS
+from schemas.tables import TOKENISED_TEXTS
+from tasks.assemble.structure import StructureFilter
 from tasks.stage import Job, Output, Work
 
 # Image ids are hashes, so the ids below a bound are a fair sample, and adding images never moves
@@ -37,7 +38,8 @@ _POINTERS = """
 def prepare(config: PipelineConfig, store: Store) -> Work:
     views = config.train.views and sorted(set(config.train.views))
     hold_out = config.eval.is_empty and ("any image" if config.caption else "captioned images")
-    return Work({"views": views, "hold_out": hold_out}, assemble)
+    words = sorted(set(config.train.structure.appearance_words))
+    return Work({"views": views, "hold_out": hold_out, "appearance_words": words}, assemble)
 
 
 def assemble(job: Job) -> Output:
@@ -51,13 +53,9 @@ def assemble(job: Job) -> Output:
             raise _too_few(db, count, held_out.rows)
         rejects = write_table(job.store, "rejects", db.batches(_REJECTS))
 
-        captions = tracked(_tokenised_captions(text_db), "assemble", count, "images")
-        batches = (
-            batch.append_column(
-                "captions", pa.array(list(islice(captions, len(batch))), TOKENISED_CAPTIONS)
-            )
-            for batch in db.batches(_POINTERS)
-        )
+        structure = StructureFilter(job.config.train.structure.appearance_words)
+        texts = tracked(_tokenised_texts(text_db, structure), "assemble", count, "images")
+        batches = (_with_texts(batch, texts) for batch in db.batches(_POINTERS))
         dataset = write_table(job.store, "dataset", batches)
     tables = {"dataset": dataset, "held_out": held_out, "rejects": rejects}
     return Output(tables, computed=dataset.rows + held_out.rows)
@@ -82,16 +80,29 @@ def _define_views(db: Catalog, config: PipelineConfig) -> None:
     )
 
 
-def _tokenised_captions(db: Catalog) -> Iterator[list[Row]]:
-    """Each image's captions, in the order of the image ids."""
+def _tokenised_texts(db: Catalog, structure: StructureFilter) -> Iterator[Row]:
+    """Each image's captions and structure text, in the order of the image ids."""
     from models.tokenizer import tokenize  # here, because importing open_clip takes seconds
 
-    sentences = db.rows("from usable order by image_id, view, ordinal, position")
-    for _, of_image in groupby(sentences, itemgetter("image_id")):
-        yield [
-            {"view": view, "ordinal": ordinal, "sentences": [tokenize(s["text"]) for s in rows]}
-            for (view, ordinal), rows in groupby(of_image, itemgetter("view", "ordinal"))
-        ]
+    rows = db.rows("from usable order by image_id, view, ordinal, position")
+    for _, of_image in groupby(rows, itemgetter("image_id")):
+        slots = groupby(of_image, itemgetter("view", "ordinal"))
+        written = {slot: [row["text"] for row in sentences] for slot, sentences in slots}
+        tokens = {slot: list(map(tokenize, sentences)) for slot, sentences in written.items()}
+        longest = max(tokens, key=lambda slot: sum(map(len, tokens[slot])))
+        yield {
+            "captions": [
+                {"view": view, "ordinal": ordinal, "sentences": sentences}
+                for (view, ordinal), sentences in tokens.items()
+            ],
+            "structure": list(map(tokenize, structure.chunks(written[longest]))),
+        }
+
+
+def _with_texts(pointers: pa.RecordBatch, texts: Iterator[Row]) -> pa.RecordBatch:
+    added = pa.RecordBatch.from_pylist(list(islice(texts, len(pointers))), TOKENISED_TEXTS)
+    names = pointers.schema.names + added.schema.names
+    return pa.record_batch(pointers.columns + added.columns, names=names)
 
 
 def _too_few(db: Catalog, usable: int, held_out: int) -> InputError:

@@ -7,12 +7,14 @@ decides what is reused.
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
-from prefect import State, flow, task
+from prefect import State, flow, get_client, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
 
 from flows.prefect_api import note_task_started
-from flows.summaries import publish_summary
+from flows.summaries import publish_overview, publish_summary
 from infra.config_file import load_config
 from infra.progress import log
 from infra.store import Store
@@ -40,14 +42,18 @@ def pipeline(
 @flow(name="prismclip", persist_result=False)
 def started_run(store: str, run_id: str) -> None:
     """Carries out a run whose config has been checked and recorded."""
+    run = Store.at(store).load_run(run_id)
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(UUID(flow_run.id), f"{run.config['name']} {run_id}")
     states: dict[str, State[Any]] = {}
-    for name in Store.at(store).load_run(run_id).stages:
+    for name in run.stages:
         upstream = [states[source] for source in STAGES[name].inputs if source in states]
         states[name] = STAGE_FLOWS[name](store, run_id, name, wait_for=upstream, return_state=True)
         states[name].result()  # raises if the stage failed
+    summarise_run(store, run_id)
 
 
-@flow(flow_run_name="{stage} {run_id}", persist_result=False)
+@flow(flow_run_name="{run_id}", persist_result=False)
 def _stage_flow(store: str, run_id: str, stage: str) -> str:
     artifact = produce(store, run_id, stage)
     summarise(store, run_id, stage, wait_for=[artifact])
@@ -78,3 +84,10 @@ def summarise(store: str, run_id: str, stage: str) -> None:
     note_task_started()
     opened = Store.at(store)
     publish_summary(opened, opened.load_run(run_id), STAGES[stage])
+
+
+@task(task_run_name="summarise the run", cache_policy=NO_CACHE, persist_result=False)
+def summarise_run(store: str, run_id: str) -> None:
+    note_task_started()
+    opened = Store.at(store)
+    publish_overview(opened, opened.load_run(run_id))

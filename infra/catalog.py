@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import duckdb
@@ -11,7 +11,7 @@ import pyarrow as pa
 from infra.result_log import WRITTEN, ResultLog
 from infra.store import Store
 from infra.table_files import Row, open_files
-from schemas.records import Record
+from schemas.records import Record, Run
 from schemas.tables import TABLES
 
 _MEMORY_LIMIT = "2GB"  # larger joins and sorts spill to the system's temporary folder
@@ -72,3 +72,9 @@ def open_catalog(store: Store, records: Iterable[Record]) -> Iterator[Catalog]:
             catalog.add_table(view, open_files(store, files, table.schema))
         catalog.execute(f"create temp view rejects as {_REJECTS_WITH_SOURCE}")
         yield catalog
+
+
+def open_run(store: Store, run: Run | None) -> AbstractContextManager[Catalog]:
+    """The tables of the stages that the run has finished."""
+    results = store.results(run).values() if run else ()
+    return open_catalog(store, (result.record for result in results))

@@ -129,8 +129,9 @@ def _require_clip_tokenizer(name: str, architecture: Json) -> None:
 def _tag_config(name: str, tag: str) -> dict[str, Any]:
     if config := open_clip.get_pretrained_cfg(name, tag):
         return config
-    tags = ", ".join(open_clip.list_pretrained_tags_by_model(name)) or "none"
-    raise InputError(f"{name} has no pretrained weights `{tag}` (it has: {tags})")
+    tags = ", ".join(open_clip.list_pretrained_tags_by_model(name))
+    advice = f"choose from {tags}" if tags else "it can only start from `pretrained: null`"
+    raise InputError(f"{name} has no pretrained weights `{tag}`: {advice}")
 
 
 def _download(label: str, tag_config: dict[str, Any]) -> Path:

@@ -1,6 +1,7 @@
 """Reads a config file and its `--set` overrides, and words what is wrong with them."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from schemas.errors import InputError
 from schemas.prompts import DEFAULT_PROMPTS
 
 _MAX_BYTES = 1 << 20
+_BARE_KEY = re.compile(r"^(\w+):[ \t]*(?:#.*)?$", re.M)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> PipelineConfig:
@@ -23,9 +25,18 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> PipelineConfig:
         raise InputError(f"the config {path} is not a file; `prismclip init DATA` writes one")
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, too large for a config")
-    tree = _parse(read_text(path), str(path)) or {}
+    text = read_text(path)
+    tree = _parse(text, str(path)) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold keys and values, such as `data: {{path: photos}}`")
+    for key in _BARE_KEY.findall(text):
+        if tree.get(key, True) is None:  # all below it is commented out
+            if key in ("caption", "edges"):
+                raise InputError(
+                    f"{path}: `{key}:` is empty: write `{key}: {{}}` for the defaults, "
+                    f"or `{key}: null` to skip the stage"
+                )
+            del tree[key]
     for override in overrides:
         _apply(tree, override)
     try:
@@ -65,7 +76,10 @@ def _apply(tree: dict[str, Any], override: str) -> None:
             child = {"text" if keys[0] == "caption" else "path": child}
         # A copy, because a YAML alias may share the node with another key.
         node[place] = node = child.copy() if isinstance(child, dict | list) else child
-    node[_place(node, last, dotted)] = _parse(text, f"--set {dotted}")
+    value = _parse(text, f"--set {dotted}")
+    if " #" in text and " #" not in str(value):
+        raise InputError(f"--set {dotted}: YAML drops all after ` #`; put the value in quotes")
+    node[_place(node, last, dotted)] = value
 
 
 def _place(node: object, key: str, dotted: str) -> Any:
@@ -81,6 +95,8 @@ def _describe(error: ErrorDetails) -> str:
     match error["type"]:
         case "extra_forbidden":
             return f"{key}: unknown key{_suggestion(str(error['loc'][-1]))}"
+        case "missing" if key.endswith(".text"):
+            return f"{key}: this key is required (a prompt that holds `: ` needs quotes)"
         case "missing":
             return f"{'data.path' if key == 'data' else key}: this key is required"
         case "model_type":

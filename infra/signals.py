@@ -1,9 +1,25 @@
-"""Lets work reach a safe point before SIGTERM or Ctrl-C takes effect."""
+"""Lets work reach a safe point before a request to stop takes effect."""
 
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Any, Self
+
+from infra.progress import log
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def heeded_signals() -> list[signal.Signals]:
+    """Without those that the parent chose to ignore, as `nohup` does."""
+    return [number for number in _STOP_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+
+
+def exit_on_signals() -> None:
+    """Makes SIGTERM and a closed terminal unwind the stack, as Ctrl-C does."""
+    for number in set(heeded_signals()) - {signal.SIGINT}:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
 
 
 class DeferredSignals:
@@ -15,9 +31,7 @@ class DeferredSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it gets signals
-            for number in (signal.SIGTERM, signal.SIGINT):
-                if signal.getsignal(number) is not signal.SIG_IGN:
-                    self._handlers[number] = signal.signal(number, self._hold)
+            self._handlers = {n: signal.signal(n, self._hold) for n in heeded_signals()}
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -28,6 +42,7 @@ class DeferredSignals:
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self.received = number
         self._restore()
+        log.info("stopping at the next safe point; a second signal stops at once")
 
     def _restore(self) -> None:
         for number, handler in self._handlers.items():

@@ -77,6 +77,7 @@ class Store:
             path.unlink(missing_ok=True)
 
     def keep(self, draft: Path, name: str) -> None:
+        draft.chmod(self.root.stat().st_mode & 0o666)  # safetensors writes for the owner only
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         self.path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -52,6 +52,7 @@ _DECLARED = (
         section=None,
         version=1,
         prepare=assemble.prepare,
+        check=assemble.check,
     ),
     Stage(
         name="train",

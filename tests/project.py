@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from random import Random
 
-from infra.catalog import open_catalog
+from infra.catalog import open_run
 from infra.config_file import load_config
 from tasks.demo.scenes import CLASSES, draw_scene
 from tasks.runner import run_stage, start_run
@@ -69,8 +69,7 @@ class Project:
 
     def sql(self, query):
         """Rows of the latest run, as tuples."""
-        results = self.store.results(self.store.find_run())
-        with open_catalog(self.store, (result.record for result in results.values())) as db:
+        with open_run(self.store, self.store.find_run()) as db:
             return db.connection.execute(query).fetchall()
 
 

@@ -84,5 +84,10 @@ def test_views_choose_the_captions_and_images_without_any_are_rejected(project):
 
 
 def test_too_little_data_is_refused_with_the_counts(project):
-    with pytest.raises(InputError, match="has 1, after 2 were held out"):
+    with pytest.raises(InputError, match=r"at least 4 images.* has 3"):
         project.run("data.limit=3")
+    assert not project.store.root.exists()
+    for path in sorted(project.data.glob("*.txt"))[3:]:
+        path.unlink()
+    with pytest.raises(InputError, match="has 1, after 2 were held out"):
+        project.run("caption=null")

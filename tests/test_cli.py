@@ -100,6 +100,16 @@ def test_bad_input_found_inside_a_flow_gets_status_2_too(cli, project):
     assert "no ingest artifact" in message
 
 
+def test_misleading_answers_come_with_a_warning(cli, project):
+    finished = cli("run", project.config, "--json")
+    assert "held-out has only 2 images" in finished.err
+    scored = cli("eval", finished.json["run"], "--retrieval", "data", "--branches", "0,1")
+    assert "10 of the 12 images of data are in the training data" in scored.err
+
+    cli("run", project.config, "--only", "evaluate", "--set", "train.steps=1")
+    assert "has not finished train, evaluate" in cli("sql", "from metrics").err
+
+
 def test_init_writes_a_config_that_finds_its_data_and_its_test_split(cli, tmp_path):
     write_flickr8k(tmp_path / "my: données #1")
     (tmp_path / "configs").mkdir()

@@ -53,6 +53,11 @@ def test_set_replaces_one_node(load):
     assert config.caption.prompts["short"].max_tokens == 9
 
 
+def test_an_empty_section_that_cannot_be_turned_off_has_its_defaults(load):
+    assert load("data: d\ntrain:\n  # steps: 5\neval:") == load("data: d")
+    assert load("data: d", "name='the #1 run'").name == "the #1 run"
+
+
 def test_set_leaves_a_yaml_alias_alone(load):
     config = load("data: &d {path: d}\neval: {retrieval: [*d]}", "data.limit=3")
     assert (config.data.limit, config.eval.retrieval[0].limit) == (3, None)
@@ -75,6 +80,8 @@ def test_set_leaves_a_yaml_alias_alone(load):
         ("data: d\ncaption: {prompts: {a: <image> Hi}}", "leave out <image>"),
         ("data: d\ncaption: {prompts: {original: Hi}}", "caption.prompts: `original`"),
         ("data: d\ncaption:\n  prompts:\n    a: x\n    a: y", "line 5"),
+        ("data: d\ncaption:  # off?\n  # max_tokens: 5", "`caption:` is empty"),
+        ("data: d\ncaption: {prompts: {a: {Answer this: what}}}", "needs quotes"),
         ("data: d\nedges: {low_threshold: 300}", "edges: low_threshold"),
         ("data: {path: 's3://bucket'}", "data.path"),
         ("data:\n\tpath: d", "line 2"),
@@ -86,7 +93,9 @@ def test_a_mistake_is_named(load, text, message):
         load(text)
 
 
-@pytest.mark.parametrize("override", ["steps", "=1", "data.limit=[", "workers.a.b=1", "a..b=1"])
+@pytest.mark.parametrize(
+    "override", ["steps", "=1", "data.limit=[", "workers.a.b=1", "a..b=1", "name=the #1 run"]
+)
 def test_a_bad_override_is_named(load, override):
     with pytest.raises(InputError, match="--set"):
         load("data: d\nworkers: 2", override)

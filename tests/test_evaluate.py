@@ -145,6 +145,13 @@ def test_a_bad_mask_is_named_before_any_stage_runs(project, mask, problem):
     assert not project.store.root.exists()
 
 
+def test_black_and_white_masks_are_refused(project):
+    masks = write_masked_scenes(project.folder / "masked", [1]) / "masks"
+    Image.open(masks / "1.png").point(lambda value: 255 * (value > 0)).save(masks / "1.png")
+    with pytest.raises(InputError, match="255 marks pixels to ignore"):
+        project.run("eval.segmentation=[masked]")
+
+
 def test_each_model_is_scored_once_per_set(project):
     write_scenes(project.folder / "test", range(50, 56))
     write_masked_scenes(project.folder / "masked", [60, 61])

@@ -9,7 +9,7 @@ from infra.sources.captioned import open_source
 from infra.sources.layout import EVALUATION_SPLITS, TRAINING_SPLITS
 from schemas.config import CaptionedSet
 from schemas.errors import InputError
-from tests.project import IMAGES, artifacts, write_scenes
+from tests.project import IMAGES, artifacts, write_masked_scenes, write_scenes
 
 CAPTIONS = {f"{n}.png": [f"Picture {n}, café.", "NA", "007"][: n + 1] for n in range(3)}
 
@@ -74,6 +74,21 @@ def test_val_finds_val2017_and_format_overrides_the_layout(tmp_path):
     assert open_source(CaptionedSet(path=tmp_path, split="val"), ()).split == "val2017"
     as_folder = open_source(CaptionedSet(path=tmp_path, format="folder"), ())
     assert [entry.captions for entry in as_folder.entries()] == [()] * 3
+
+
+def test_a_folder_of_splits_is_never_merged(tmp_path):
+    write_scenes(tmp_path / "Train", [0, 1])
+    write_scenes(tmp_path / "validation", [2])
+    for usual, sources in [(TRAINING_SPLITS, 2), (EVALUATION_SPLITS, 1)]:
+        assert len(list(open_source(CaptionedSet(path=tmp_path), usual).entries())) == sources
+
+
+def test_masks_are_not_training_images(tmp_path):
+    write_masked_scenes(tmp_path / "own", [0])
+    for folder in ("voc/JPEGImages", "voc/SegmentationClassAug", "costumes/masks"):
+        write_scenes(tmp_path / folder, [1])
+    sources = [entry.source for entry in open_source(CaptionedSet(path=tmp_path), ()).entries()]
+    assert sources == ["costumes/masks/1.png", "own/images/0.png", "voc/JPEGImages/1.png"]
 
 
 def test_a_folder_as_people_keep_it(project):

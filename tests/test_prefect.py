@@ -60,7 +60,7 @@ def unattended(tmp_path_factory, tiny_vlm):
 def test_a_run_with_no_server_shows_afterwards_with_every_record_final(unattended):
     run, url = unattended
     flows, tasks = read(f"{url}/api", "flow_runs"), read(f"{url}/api", "task_runs")
-    assert {flow["name"] for flow in flows} == {run["run"], *(f"{s} {run['run']}" for s in STAGES)}
+    assert sorted(flow["name"] for flow in flows) == [run["run"]] * 7 + [f"My Photos! {run['run']}"]
     assert {task["name"] for task in tasks} >= {f"produce {stage}" for stage in STAGES}
     assert {record["state_type"] for record in flows + tasks} == {"COMPLETED"}
     assert any("caption: 36 computed" in log["message"] for log in read(f"{url}/api", "logs"))
@@ -68,6 +68,11 @@ def test_a_run_with_no_server_shows_afterwards_with_every_record_final(unattende
     published = {found["key"]: found["data"] for found in read(f"{url}/api", "artifacts")}
     for stage, result in run["stages"].items():
         assert result["artifact"] in published[f"my-photos-{stage}"]
+    scores = json.loads(published["my-photos-run-scores"])
+    assert {row["metric"]: row["trained"] for row in scores} == pytest.approx(
+        {row["metric"]: row["value"] for row in run["metrics"] if row["model"] == "trained"},
+        abs=1e-3,
+    )
 
 
 def test_the_ui_shows_the_run_and_captions_as_text_and_fetches_nothing(unattended):
@@ -76,7 +81,7 @@ def test_the_ui_shows_the_run_and_captions_as_text_and_fetches_nothing(unattende
     run, url = unattended
     key = {"key": {"any_": ["my-photos-caption-preview"]}}
     [captions] = read(f"{url}/api", "artifacts", artifacts=key)
-    [flow] = read(f"{url}/api", "flow_runs", flow_runs={"name": {"any_": [run["run"]]}})
+    [flow] = read(f"{url}/api", "flow_runs", flow_runs={"name": {"like_": "My Photos"}})
     blocked = []
 
     def only_our_server(route):
@@ -91,6 +96,8 @@ def test_the_ui_shows_the_run_and_captions_as_text_and_fetches_nothing(unattende
         page.route("**/*", only_our_server)
         page.goto(f"{url}/runs/flow-run/{flow['id']}")
         expect(page.get_by_text(run["run"]).first).to_be_visible(timeout=30_000)
+        page.get_by_role("tab", name="Artifacts").click()
+        expect(page.get_by_text("my-photos-run-scores").first).to_be_visible(timeout=30_000)
         page.goto(f"{url}/artifacts/artifact/{captions['id']}")
         expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible(timeout=30_000)
     assert blocked == []
@@ -125,3 +132,23 @@ def test_prefect_yaml_deploys(tmp_path, prefect_url):
     run_command(prefect, "--no-prompt", "deploy", "--all", cwd=tmp_path, **server)
     [deployment] = read(prefect_url, "deployments")
     assert deployment["parameter_openapi_schema"]["required"] == ["config"]
+
+
+def test_a_closed_terminal_ends_the_run_in_the_ui_and_saves_a_checkpoint(project, prefect_url):
+    settings = (
+        "name=hangup",
+        "train.steps=9999",
+        "train.validation_images=2",
+        "train.validate_every=1",
+    )
+    command = [PRISMCLIP, "run", project.config, *(f"--set={setting}" for setting in settings)]
+    environment = os.environ | {"PREFECT_API_URL": prefect_url}
+    with subprocess.Popen(
+        command, cwd=project.folder, env=environment, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any("validation loss" in line for line in process.stderr)
+        process.stderr.close()
+        process.send_signal(signal.SIGHUP)
+    [flow] = read(prefect_url, "flow_runs", flow_runs={"name": {"like_": "hangup"}})
+    assert flow["state_type"] in ("CRASHED", "FAILED")
+    assert len(project.store.names_in("checkpoints")) == 1

@@ -105,6 +105,7 @@ def test_the_store_holds_only_declared_formats_and_no_data_path(project):
     results = project.run()
     suffixes = {path.suffix for path in project.store.root.rglob("*") if path.is_file()}
     assert suffixes == {".json", ".parquet", ".safetensors"}
+    assert len({path.stat().st_mode for path in project.store.root.rglob("*.*")}) == 1
     for result in results.values():
         assert str(project.folder.parent) not in result.record.model_dump_json()
         for name, table in result.record.tables.items():

@@ -75,7 +75,9 @@ def test_every_recipe_overfits_a_small_set(project, recipe):
     assert scores["trained"] > 0.9
     assert project.sql("select min(step), max(step), count(*) from training") == [(1, steps, steps)]
     assert results["train"].record.details["batch_size"] == 12  # all that there is
-    assert "12 of the 12 images of data were trained on" in results["evaluate"].record.warnings[0]
+    assert (
+        "12 of the 12 images of data are in the training" in results["evaluate"].record.warnings[-1]
+    )
 
 
 def test_the_loss_is_the_weighted_sum_of_the_logged_terms(project):

@@ -13,10 +13,11 @@ _INSTALLED_IN = Path(__file__).resolve().parents[2]
 def main(argv: list[str] | None = None) -> int:
     _ignore_users_modules()
     from flows.cli.arguments import parse_arguments
+    from infra.signals import exit_on_signals
     from schemas.errors import InputError, RunError
 
     _log_to_standard_error()
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    exit_on_signals()
     try:
         arguments = parse_arguments(argv)
         importlib.import_module(f"flows.cli.{arguments.module}").main(arguments)

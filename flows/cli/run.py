@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from flows.cli.output import command_line, print_json, print_metrics, print_table
-from infra.catalog import open_catalog
+from infra.catalog import open_run
 from infra.config_file import load_config
 from infra.store import Store
 from schemas.records import Run
@@ -25,13 +25,13 @@ def carry_out(store: Store, run: Run, *, as_json: bool) -> None:
     from flows.prefect_api import prefect_api
 
     with prefect_api():
-        started_run.with_options(flow_run_name="{run_id}")(str(store.root), run.id)
+        started_run(str(store.root), run.id)
     _report(store, run, as_json=as_json)
 
 
 def _report(store: Store, run: Run, *, as_json: bool) -> None:
     results = store.results(run)
-    with open_catalog(store, (result.record for result in results.values())) as db:
+    with open_run(store, run) as db:
         metrics = list(db.rows("from metrics"))
     stages = {
         name: {

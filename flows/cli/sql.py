@@ -6,7 +6,8 @@ from collections import Counter
 import duckdb
 
 from flows.cli.output import print_json, print_table
-from infra.catalog import open_catalog
+from infra.catalog import open_run
+from infra.progress import log
 from infra.store import Store
 from schemas.errors import InputError
 
@@ -15,8 +16,12 @@ _MAX_SHOWN_ROWS = 1000
 
 def main(arguments: Namespace) -> None:
     store = Store.at(arguments.store)
-    results = store.results(store.find_run(arguments.run))
-    with open_catalog(store, (result.record for result in results.values())) as db:
+    run = store.find_run(arguments.run)
+    finished = store.results(run)
+    if unfinished := [stage for stage in run.stages if stage not in finished]:
+        stages = ", ".join(unfinished)
+        log.warning("warning: the run %s has not finished %s; --run picks another", run.id, stages)
+    with open_run(store, run) as db:
         try:
             if not db.connection.extract_statements(arguments.query):
                 raise InputError("the query is empty")

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from infra.sources.layout import (
-    SPLIT_NAMES,
+    EVALUATION_SPLITS,
     Entry,
+    choose_split,
     images_under,
     is_visible,
     require_folder,
     source_name,
     split_folder,
+    subfolder_splits,
 )
 from schemas.config import LabelledSet
 from schemas.errors import InputError
@@ -19,6 +21,7 @@ from schemas.errors import InputError
 
 @dataclass(frozen=True)
 class ClassFolders:
+    split: str | None
     classes: list[str]
     entries: list[Entry]
     """Each has one caption, the name of its class."""
@@ -26,11 +29,12 @@ class ClassFolders:
 
 def open_class_folders(data: LabelledSet) -> ClassFolders:
     require_folder(data.path)
-    root = split_folder(data.path, data.split)
+    split = data.split
+    if splits := subfolder_splits(data.path):
+        split = choose_split(data.path, splits, split, EVALUATION_SPLITS)
+    root = split_folder(data.path, split)
     folders = sorted(path for path in root.iterdir() if path.is_dir() and is_visible(path.name))
     names = [folder.name for folder in folders]
-    if names and SPLIT_NAMES.issuperset(names):
-        raise InputError(f"{root} holds splits: set `split` to one of {', '.join(names)}")
     if len(folders) < 2:
         raise InputError(f"{root} must hold one folder per class, and at least two")
     if all(re.fullmatch(r"n?\d{8}", name) for name in names):
@@ -43,4 +47,4 @@ def open_class_folders(data: LabelledSet) -> ClassFolders:
     ]
     # Taken in turns, so that a limit keeps every class.
     in_turns = (entry for turn in zip_longest(*per_class) for entry in turn if entry)
-    return ClassFolders(classes, list(islice(in_turns, data.limit)))
+    return ClassFolders(split, classes, list(islice(in_turns, data.limit)))

@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from infra.sources.layout import Entry, Layout, is_image, source_name, split_folder, walk
+from infra.sources.layout import (
+    Entry,
+    Layout,
+    is_image,
+    source_name,
+    split_folder,
+    subfolder_splits,
+    walk,
+)
 from infra.text_files import read_lines
 from schemas.errors import InputError
 
@@ -24,4 +32,4 @@ def _entries(root: Path, split: str | None) -> Iterator[Entry]:
             yield Entry(source_name(root, path), path, captions, problem)
 
 
-FOLDER = Layout(recognises=Path.is_dir, splits=lambda root: [], entries=_entries)
+FOLDER = Layout(recognises=Path.is_dir, splits=subfolder_splits, entries=_entries)

@@ -13,6 +13,10 @@ IMAGE_SUFFIXES = frozenset(
     | {".heic", ".heif", ".jxl"}
 )
 _TOOL_FOLDERS = ("__MACOSX", "@eaDir")  # archive and NAS debris that is named like images
+_MASK_FOLDERS_BESIDE = {
+    "images": ("masks", "annotations"),
+    "JPEGImages": ("SegmentationClass", "SegmentationObject"),
+}
 
 SPLIT_NAMES = frozenset({"train", "test", "val", "valid", "validation"})
 TRAINING_SPLITS = ("train",)
@@ -58,8 +62,17 @@ def choose_split(
     raise InputError(f"{root} {problem}: set `split` to one of {', '.join(available)}")
 
 
+def subfolder_splits(root: Path) -> list[str]:
+    """The subfolders of a folder that holds nothing but splits, such as `train` and `val`."""
+    paths = [path for path in root.iterdir() if is_visible(path.name)]
+    if any(is_image(path.name) for path in paths):
+        return []
+    names = sorted(path.name for path in paths if path.is_dir())
+    return names if SPLIT_NAMES.issuperset(map(str.lower, names)) else []
+
+
 def split_folder(root: Path, split: str | None) -> Path:
-    """In layouts that list no splits, a split is a subfolder."""
+    """In layouts without split lists, a split is a subfolder."""
     if split and not (root / split).is_dir():
         raise InputError(f"{root} has no subfolder `{split}` to use as the split")
     return root / split if split else root
@@ -70,7 +83,10 @@ def is_image(name: str) -> bool:
 
 
 def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its file names, sorted. Follows links, and skips what is hidden."""
+    """Each folder with its file names, sorted. Follows links.
+
+    Skips what is hidden, and a segmentation set's masks, which are not pictures of anything.
+    """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot list {error.filename}: {error.strerror}")
@@ -82,7 +98,8 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(filter(is_visible, subfolders))
+        masks = tuple(mask for name in subfolders for mask in _MASK_FOLDERS_BESIDE.get(name, ()))
+        subfolders[:] = sorted(s for s in subfolders if is_visible(s) and not s.startswith(masks))
         yield Path(folder), sorted(filter(is_visible, names))
 
 

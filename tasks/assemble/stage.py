@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from infra.catalog import Catalog
 from infra.progress import tracked
+from infra.sources.captioned import open_source
+from infra.sources.layout import TRAINING_SPLITS
 from infra.store import Store
 from infra.table_files import Row, write_table
 from schemas.config import PipelineConfig
@@ -33,6 +35,15 @@ _POINTERS = """
     from images semi join usable using (image_id) left join edges using (image_id)
     order by image_id
 """
+
+
+def check(config: PipelineConfig) -> None:
+    held_out = _HELD_OUT_MIN if config.eval.is_empty else 0
+    needed = _MIN_TRAINING_IMAGES + held_out
+    found = len(list(islice(open_source(config.data, TRAINING_SPLITS).entries(), needed)))
+    if found < needed:
+        reason = f", of which {held_out} are held out for evaluation" if held_out else ""
+        raise InputError(f"data: training needs at least {needed} images{reason}, and has {found}")
 
 
 def prepare(config: PipelineConfig, store: Store) -> Work:

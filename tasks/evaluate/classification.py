@@ -39,7 +39,7 @@ def load(store: Store, data: LabelledSet, workers: int | None) -> Benchmark:
     readers = {i: partial(read_scanned, i, entry) for i, entry in images.items()}
     return Benchmark(
         task="classification",
-        dataset=dataset_name(data.path, data.split),
+        dataset=dataset_name(data.path, folders.split),
         protocol="zero-shot",
         content=hash_json([list(numbers), labels]),
         score=partial(_score, readers, labels, folders.classes, workers),

@@ -35,9 +35,12 @@ _CLASSES_PER_PASS = 32  # bounds the score maps that are held at full resolution
 def check(data: LabelledSet) -> None:
     """Reads every pair, so that a bad mask is found before training and not after it."""
     found = open_masked_images(data)
-    labelled = parallel_map(lambda pair: _read(found, pair)[1].max() != IGNORED, found.pairs, None)
-    if not any(list(labelled)):
-        raise InputError(f"every pixel of the masks in {data.path} is ignored")
+    labels = parallel_map(lambda pair: np.unique(_read(found, pair)[1]), found.pairs, None)
+    if len({int(label) for present in labels for label in present} - {IGNORED}) < 2:
+        raise InputError(
+            f"the masks in {data.path} hold fewer than two classes: number the classes from 0, "
+            "because 255 marks pixels to ignore"
+        )
 
 
 def load(store: Store, data: LabelledSet, workers: int | None) -> Benchmark:

@@ -3,8 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from infra.store import Store
 from infra.table_files import write_rows
 from schemas.config import PipelineConfig
@@ -40,6 +38,7 @@ def prepare(config: PipelineConfig, store: Store) -> Work:
 
 def evaluate(benchmarks: list["Benchmark"], reference: CaptionRequest | None, job: Job) -> Output:
     from tasks.evaluate import held_out
+    from tasks.evaluate.caveats import caveats
     from tasks.evaluate.scoring import score_models
     from tasks.train.trained import trained_model
 
@@ -55,17 +54,6 @@ def evaluate(benchmarks: list["Benchmark"], reference: CaptionRequest | None, jo
         "metrics": write_rows(job.store, "metrics", report.metrics),
         "rejects": write_rows(job.store, "rejects", rejects),
     }
-    warnings = [warning for benchmark in benchmarks if (warning := _leak(job, benchmark))]
-    return Output(tables, report.computed, report.reused, warnings=warnings)
-
-
-def _leak(job: Job, benchmark: "Benchmark") -> str | None:
     with job.catalog() as db:
-        db.add_table("scored", pa.table({"image_id": pa.array(benchmark.sources, pa.string())}))
-        seen = db.value("select count(*) from dataset semi join scored using (image_id)")
-    if not seen:
-        return None
-    return (
-        f"{seen} of the {len(benchmark.sources)} images of {benchmark.dataset} were trained on, "
-        "which inflates the trained model's scores there"
-    )
+        warnings = list(caveats(db, benchmarks))
+    return Output(tables, report.computed, report.reused, warnings=warnings)

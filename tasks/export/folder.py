@@ -8,7 +8,7 @@ from pathlib import Path
 import open_clip
 import torch
 
-from infra.catalog import open_catalog
+from infra.catalog import open_run
 from infra.store import Store
 from models.clip import Clip, seeded, unit
 from models.programs import export_programs
@@ -31,7 +31,7 @@ def export_run(store: Store, run: Run, folder: Path) -> None:
     spec, results = model_of_run(store, run), store.results(run)
     stored = results["train"].record.model
     assert stored
-    with open_catalog(store, (result.record for result in results.values())) as db:
+    with open_run(store, run) as db:
         metrics = list(db.rows("from metrics"))
     model = Clip(spec).eval().requires_grad_(False)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+from huggingface_hub import try_to_load_from_cache
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 from safetensors.torch import save_file
 from torch import Tensor
@@ -135,6 +136,11 @@ def _tag_config(name: str, tag: str) -> dict[str, Any]:
 
 
 def _download(label: str, tag_config: dict[str, Any]) -> Path:
+    # open_clip asks the hub even for weights that it has, and that is slow to fail offline.
+    repository, _, file = tag_config.get("hf_hub", "").rpartition("/")
+    cached = repository and try_to_load_from_cache(repository, file or STOCK_FILES.weights)
+    if cached and isinstance(cached, str):
+        return Path(cached)
     try:
         return Path(open_clip.download_pretrained(tag_config))
     except OSError as error:

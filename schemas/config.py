@@ -30,6 +30,12 @@ def _name_or_local_path(value: str, info: ValidationInfo) -> str:
     return str(path) if value.startswith((".", "/", "~")) or path.exists() else value
 
 
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
 def _shorthand_for(key: str) -> BeforeValidator:
     """Lets a plain string stand for a mapping with that one key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
@@ -37,8 +43,9 @@ def _shorthand_for(key: str) -> BeforeValidator:
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 NameOrPath = Annotated[Text, AfterValidator(_name_or_local_path)]
-Count = Annotated[int, Field(strict=True, ge=1)]
-NonNegative = Annotated[float, Field(strict=True, ge=0)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
+Count = Annotated[Whole, Field(ge=1)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 
 
 class Section(BaseModel):
@@ -153,7 +160,7 @@ class TrainConfig(Section):
     steps: Count | None = None
     epochs: Count | None = None
     batch_size: Annotated[Count, Field(ge=2)] = 32
-    seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = 0
+    seed: Annotated[Whole, Field(lt=2**63)] = 0
     views: Annotated[list[Text], Field(min_length=1)] | None = None
     learning_rate: Annotated[NonNegative, Field(gt=0)] | None = None
     weight_decay: NonNegative = 0.2
@@ -161,7 +168,7 @@ class TrainConfig(Section):
     tuning: Literal["full", "adapters"] = "full"
     adapter_rank: Count = 16
     long_text: bool = False
-    validation_images: Annotated[int, Field(strict=True, ge=0, le=10_000)] | None = None
+    validation_images: Annotated[Whole, Field(le=10_000)] | None = None
     validate_every: Count = 200
 
     weights: TermWeights = TermWeights()

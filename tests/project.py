@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
@@ -66,6 +67,20 @@ class Project:
         """Runs the stages without Prefect, and returns their results by name."""
         run = start_run(self.store, load_config(self.config, overrides), **orders)
         return {stage: run_stage(self.store, run, stage) for stage in run.stages}
+
+    @contextmanager
+    def running(self, prefect_url, *overrides):
+        """`prismclip run` in another process, whose `stderr` can be read line by line."""
+        command = [PRISMCLIP, "run", self.config, *(f"--set={text}" for text in overrides)]
+        environment = os.environ | {"PREFECT_API_URL": prefect_url}
+        with subprocess.Popen(
+            command, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                yield process
+                process.wait(timeout=120)
+            finally:
+                process.kill()
 
     def sql(self, query):
         """Rows of the latest run, as tuples."""

@@ -1,8 +1,6 @@
 """Real models, fresh installs and killed runs."""
 
 import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -14,7 +12,7 @@ import torch
 from infra.store import Store
 from models.recipes import RECIPES
 from tasks.dag import STAGES
-from tests.project import PRISMCLIP, artifacts, run_command, write_scenes
+from tests.project import artifacts, run_command, write_scenes
 from tests.test_trainer import debug_config, gradients
 
 pytestmark = pytest.mark.acceptance
@@ -51,13 +49,9 @@ def test_an_install_runs_beside_a_users_own_modules(project, tmp_path, origin):
 
 def test_killed_runs_end_with_the_same_artifacts(project, prefect_url):
     write_scenes(project.data, range(12, 300))
-    command = [PRISMCLIP, "run", project.config, "--set", "train.steps=100"]
-    environment = os.environ | {"PREFECT_API_URL": prefect_url}
     rng = Random(0)
     for stage in list(STAGES)[:-1]:  # each kill lands soon after another stage
-        with subprocess.Popen(
-            command, cwd=project.folder, env=environment, stderr=subprocess.PIPE, text=True
-        ) as process:
+        with project.running(prefect_url, "train.steps=100") as process:
             assert any(line.startswith(f"{stage}:") for line in process.stderr)
             time.sleep(rng.uniform(0.1, 0.6))
             process.kill()

@@ -28,10 +28,10 @@ def test_only_the_data_path_is_required_and_is_relative_to_the_file(load, tmp_pa
 
 def test_yaml_reads_as_people_mean_it(load):
     config = load(
-        "\ufeffname: 2024\r\ndata: d\r\ntrain: {learning_rate: 1e-5}\r\n"
+        "\ufeffname: 2024\r\ndata: d\r\ntrain: {learning_rate: 1e-5, steps: '20'}\r\n"
         "caption: {endpoints: [], prompts: {no: yes}}"
     )
-    assert (config.name, config.train.learning_rate) == ("2024", 1e-5)
+    assert (config.name, config.train.learning_rate, config.train.steps) == ("2024", 1e-5, 20)
     assert {view: p.text for view, p in config.caption.prompts.items()} == {"no": "yes"}
 
 
@@ -71,6 +71,9 @@ def test_set_leaves_a_yaml_alias_alone(load):
         ("data: d\ntrain: {step: 5}", "train.step: unknown key (did you mean `steps`?)"),
         ("data: d\nTrain: {}", "did you mean `train`"),
         ("data: d\ntrain: {steps: 0}", "train.steps"),
+        ("data: d\ntrain: {batch_size: 1}", "train.batch_size"),
+        ("data: d\ntrain: {learning_rate: 0}", "train.learning_rate"),
+        ("data: d\ntrain: {max_span: 4}", "train.max_span"),
         ("data: d\ntrain: {steps: true}", "train.steps"),
         ("data: d\ntrain: {steps: 1, epochs: 1}", "train: give steps or epochs"),
         ("data: d\ntrain: {learning_rate: .nan}", "train.learning_rate"),
@@ -105,7 +108,7 @@ def test_the_manual_names_every_key():
     manual = (ROOT / "docs/config.md").read_text()
     kinds = [kind for kind in vars(sections).values() if isinstance(kind, type(sections.Section))]
     keys = {key for kind in kinds for key in kind.model_fields}
-    assert {key for key in keys if not re.search(rf"[`.]{key}`", manual)} == set()
+    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)} == set()
 
 
 def test_the_shipped_configs_load():

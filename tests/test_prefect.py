@@ -141,11 +141,7 @@ def test_a_closed_terminal_ends_the_run_in_the_ui_and_saves_a_checkpoint(project
         "train.validation_images=2",
         "train.validate_every=1",
     )
-    command = [PRISMCLIP, "run", project.config, *(f"--set={setting}" for setting in settings)]
-    environment = os.environ | {"PREFECT_API_URL": prefect_url}
-    with subprocess.Popen(
-        command, cwd=project.folder, env=environment, stderr=subprocess.PIPE, text=True
-    ) as process:
+    with project.running(prefect_url, *settings) as process:
         assert any("validation loss" in line for line in process.stderr)
         process.stderr.close()
         process.send_signal(signal.SIGHUP)

@@ -1,8 +1,6 @@
 """Training that is stopped goes on from its checkpoint, and training that fails stops."""
 
-import os
 import signal
-import subprocess
 import time
 
 import pytest
@@ -12,7 +10,6 @@ from infra.store import Store
 from models.trainer import Trainer
 from schemas.errors import RunError
 from tasks.train.checkpoint import Checkpoint
-from tests.project import PRISMCLIP
 
 LONG_RUN = [
     "train.steps=120",
@@ -43,11 +40,7 @@ def after_step(monkeypatch, number, action):
 def test_a_killed_run_ends_with_the_same_weights(project, prefect_url, stop, minutes):
     settings = [*LONG_RUN, f"train.checkpoint_minutes={minutes}"]
     project.run(until="assemble")
-    command = [PRISMCLIP, "run", project.config, *(f"--set={setting}" for setting in settings)]
-    environment = os.environ | {"PREFECT_API_URL": prefect_url}
-    with subprocess.Popen(
-        command, cwd=project.folder, env=environment, stderr=subprocess.PIPE, text=True
-    ) as process:
+    with project.running(prefect_url, *settings) as process:
         assert any("step 21, validation" in line for line in process.stderr)
         time.sleep(0.1)
         process.send_signal(stop)

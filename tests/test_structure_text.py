@@ -26,6 +26,7 @@ FILTER = StructureFilter()
         ("A tall, furry animal with a blue-green collar.", "A tall animal with a collar."),
         ("A fluffy, small dog sits.", "A small dog sits."),
         ("The car on the right is red.", "The car on the right."),
+        ("The gate is made of metal and has a lock.", "The gate has a lock."),
         ("A man in black is running.", "A man is running."),
         ("A table made of wood stands by a cream-colored wall.", "A table stands by a wall."),
         ("Red boats lie on a beach .", "boats lie on a beach ."),

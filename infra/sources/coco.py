@@ -19,7 +19,7 @@ class _Image(TypedDict):
 
 class _Annotation(TypedDict):
     image_id: int | str
-    caption: str
+    caption: str | None
 
 
 class _Captions(TypedDict):
@@ -41,7 +41,7 @@ def _entries(root: Path, split: str | None) -> Iterator[Entry]:
     listing = _read(root / "annotations" / f"captions_{split}.json")
     captions = defaultdict(list)
     for annotation in listing["annotations"]:
-        if caption := annotation["caption"].strip():
+        if caption := (annotation["caption"] or "").strip():
             captions[str(annotation["image_id"])].append(caption)
     for image in sorted(listing["images"], key=lambda image: image["file_name"]):
         path = folder / image["file_name"].lstrip("/")

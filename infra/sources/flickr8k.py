@@ -38,13 +38,13 @@ def _entries(root: Path, split: str | None) -> Iterator[Entry]:
 
 
 def _read_captions(path: Path) -> dict[str, list[str]]:
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), start=1):
         match = _CAPTION_LINE.fullmatch(line)
         if line and not match:
             raise InputError(f"{path}, line {number}: expected NAME.jpg#0, a tab and a caption")
-        if match and match["caption"]:
-            captions[match["name"]].append(match["caption"])
+        if match:
+            captions[match["name"]] += filter(None, [match["caption"]])
     return captions
 
 

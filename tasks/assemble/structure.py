@@ -15,6 +15,7 @@ _CLAUSE_BREAK = re.compile(r"(?<=[,;:]) | (?=(?:and|but|while|which|with)\b)")
 _GAP = "\0"  # marks where terms stood, so that tidying touches nothing else
 _ENDS_CLAUSE = r"(?= ?(?:[,.;:!?)]|$)| (?:and|but|while|with|on|in|at|is|are)\b)"
 _TIDYING = [
+    (rf" (?:is|are) {_GAP},? and(?= (?:has|have|is|are)\b)", ""),
     # "The car is red." and "a man in black" lose the word that led to the term.
     (rf"(?:,? \b(?:and|is|are|was|were|in|of|with|painted)\b){{1,3}} {_GAP}{_ENDS_CLAUSE}", ""),
     (rf"\b(a)n? {_GAP} (?=[aeiou])", r"\1n "),

@@ -38,6 +38,7 @@ def find_model(name: str, pretrained: str | None, seed: int = 0) -> ModelSpec:
         architecture, preprocess, branching = _read_config(Path(name, files.config))
         weights = Path(name, files.weights) if pretrained else None
     else:
+        name = name.replace("/", "-")  # OpenAI spells it ViT-B/32
         architecture, preprocess, weights = _architecture(name), {}, None
     _require_clip_tokenizer(name, architecture)
 
@@ -112,7 +113,8 @@ def _architecture(name: str) -> Json:
     if name == DEBUG_MODEL:
         return _DEBUG_ARCHITECTURE
     if name not in open_clip.list_models():
-        raise InputError(f"`{name}` is neither a folder nor an open_clip model, such as ViT-B-32")
+        advice = "; its weights go in `pretrained`" if ":" in name else ""
+        raise InputError(f"`{name}` is not a folder or an open_clip model like ViT-B-32{advice}")
     return open_clip.get_model_config(name)
 
 

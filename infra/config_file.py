@@ -110,7 +110,8 @@ def _describe(error: ErrorDetails) -> str:
 
 def _suggestion(key: str) -> str:
     known = {name for kind in _subclasses(Section) for name in kind.model_fields}
-    close = difflib.get_close_matches(key.lower(), sorted(known), n=1, cutoff=0.75)
+    spelt_out = {"lr": "learning_rate", "wd": "weight_decay"}.get(key, key.lower())
+    close = difflib.get_close_matches(spelt_out, sorted(known), n=1, cutoff=0.75)
     return f" (did you mean `{close[0]}`?)" if close and key not in known else ""
 
 

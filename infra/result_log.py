@@ -35,10 +35,10 @@ class ResultLog:
         """`request` holds all that shapes a result. A `fresh` log hides earlier results."""
         self.key: str = schema.names[0]
         self._store = store
-        self._folder = f"results/{kind}/{hash_json(request)}"
+        self.folder = f"results/{kind}/{hash_json(request)}"
         self._schema = schema.append(pa.field(WRITTEN, pa.int64()))
         self._blob_columns = [field.name for field in schema if field.type == BLOB]
-        self._hidden = set(store.names_in(self._folder) if fresh else ())
+        self._hidden = set(store.names_in(self.folder) if fresh else ())
         self._pending: list[Row] = []
         self._pending_bytes = 0
         self._flushed_at = time.monotonic()
@@ -46,8 +46,8 @@ class ResultLog:
     def rows(self) -> ds.Dataset:
         """Every saved result. A key has several if it was forced, or if two runs raced."""
         files = [
-            f"{self._folder}/{name}"
-            for name in self._store.names_in(self._folder)
+            f"{self.folder}/{name}"
+            for name in self._store.names_in(self.folder)
             if name not in self._hidden and self._has_its_blobs(name)
         ]
         return open_files(self._store, files, self._schema)
@@ -77,7 +77,7 @@ class ResultLog:
         with self._store.draft() as draft:
             with parquet_writer(draft, self._schema) as writer:
                 writer.write_table(pa.Table.from_pylist(rows, self._schema))
-            self._store.keep(draft, f"{self._folder}/{name}.parquet")
+            self._store.keep(draft, f"{self.folder}/{name}.parquet")
         self._flushed_at = time.monotonic()
 
     def _has_its_blobs(self, name: str) -> bool:

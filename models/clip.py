@@ -64,7 +64,7 @@ class Clip(nn.Module):
                 self.load_state_dict(load_file(path))
             else:
                 open_clip.load_checkpoint(self.stock, path)
-        except (RuntimeError, SafetensorError, UnpicklingError, EOFError) as error:
+        except (RuntimeError, AssertionError, SafetensorError, UnpicklingError, EOFError) as error:
             raise InputError(f"{path} holds no weights for {self.spec.name}") from error
 
     def weights_to_store(self) -> dict[str, Tensor]:

@@ -122,8 +122,20 @@ class Objective:
         if "contrastive" in self.weights:
             self.reads.add(recipe.draw)
         self.draws = [name for name in DRAWS if name in self.reads]
-        self.is_branched = "matching" in self.weights
+        self.is_branched = "matching" in self.weights or "diversity" in self.weights
         self._config = config
+
+    def unread_keys(self) -> set[str]:
+        """The keys of the config that have no effect on this training."""
+        is_read = {
+            "adapter_rank": self._config.tuning == "adapters",
+            "subcaptions": "subcaptions" in self.reads,
+            "max_span": "subcaptions" in self.reads,
+            "grouping": "grouping" in self.weights,
+            "branches": self.is_branched,
+            "structure": "edges" in self.reads,
+        }
+        return {key for key, read in is_read.items() if not read}
 
     def __call__(self, features: Features) -> dict[str, Tensor]:
         """`loss`, and each term before weighting."""

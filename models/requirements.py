@@ -8,7 +8,7 @@ from models.recipes import Objective
 from models.text_tower import can_pack
 from schemas.config import BranchSelection, TrainConfig
 from schemas.errors import InputError
-from schemas.model_spec import ModelSpec
+from schemas.model_spec import BranchSpec, ModelSpec
 
 
 def require_plain_vit(spec: ModelSpec, purpose: str) -> None:
@@ -48,6 +48,7 @@ def require_trainable(spec: ModelSpec, config: TrainConfig) -> None:
             )
 
 
-def require_branches(selection: BranchSelection, count: int) -> None:
-    if isinstance(selection, tuple) and max(selection) >= count:
-        raise InputError(f"there is no branch {max(selection)}: the model has 0 to {count - 1}")
+def require_branches(selection: BranchSelection, branches: BranchSpec | None) -> None:
+    if isinstance(selection, tuple) and max(selection) >= (branches.count if branches else 1):
+        has = f"branches 0 to {branches.count - 1}" if branches else "no branches"
+        raise InputError(f"there is no branch {max(selection)}: the model has {has}")

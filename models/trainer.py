@@ -56,8 +56,8 @@ class Trainer:
         return values
 
     def backward(self, batch: Batch) -> dict[str, Tensor]:
-        """Leaves the batch's gradients. Returns `loss`, each term, `scale` and `spread`, all still
-        on the device.
+        """Leaves the batch's gradients. Returns `loss`, each term, `scale` and the two spreads,
+        all still on the device.
 
         A batch of several parts is encoded twice. The first pass keeps no activations, and gives
         the loss's gradient for each embedding. The second carries that through the towers one part
@@ -83,7 +83,7 @@ class Trainer:
                 torch.autograd.backward(
                     [again[name] for name in gradients], [g[index] for g in gradients.values()]
                 )
-        values |= {"scale": features.scale, "spread": self._spread(features)}
+        values |= {"scale": features.scale, **self._spreads(features)}
         return {name: value.detach() for name, value in values.items()}
 
     def precision(self) -> AbstractContextManager[Any]:
@@ -113,9 +113,12 @@ class Trainer:
         return found
 
     @torch.no_grad()
-    def _spread(self, features: Features) -> Tensor:
-        """The variance of the image or of the text embeddings, whichever is less. 0 is collapse."""
+    def _spreads(self, features: Features) -> dict[str, Tensor]:
+        """The variance of the unit embeddings over the batch, which is 0 if they collapse."""
         texts, text_ids, _ = features.texts(self.objective.draws[0])
         present = (text_ids != MISSING)[..., None]
-        means = features.fused("images").mean(0), (texts * present).sum((0, 1)) / present.sum()
-        return 1 - torch.stack(means).square().sum(dim=-1).amax()
+        means = {
+            "image_spread": features.fused("images").mean(dim=0),
+            "text_spread": (texts * present).sum(dim=(0, 1)) / present.sum(),
+        }
+        return {name: 1 - mean.square().sum() for name, mean in means.items()}

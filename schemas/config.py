@@ -195,6 +195,15 @@ class TrainConfig(Section):
     def _is_consistent(self) -> Self:
         if self.steps and self.epochs:
             raise ValueError("give steps or epochs, not both")
+        if self.validation_images == 1:
+            raise ValueError("validation_images must be 0, or at least 2")
+        weights = self.pretrained or "openai"
+        if (
+            Path(self.model).is_absolute()
+            and weights != "openai"
+            and not Path(weights).is_absolute()
+        ):
+            raise ValueError("a model folder brings its own weights: remove `pretrained`")
         if self.tuning == "adapters" and not self.pretrained:
             raise ValueError("`tuning: adapters` needs pretrained weights")
         return self

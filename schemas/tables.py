@@ -76,6 +76,8 @@ TABLES = {
                 ("terms", pa.list_(pa.struct([("name", pa.string()), ("value", pa.float32())]))),
                 ("learning_rate", pa.float64()),
                 ("scale", pa.float32()),
+                ("image_spread", pa.float32()),
+                ("text_spread", pa.float32()),
                 _incidental("images_per_second", pa.float32()),
                 ("validation_loss", pa.float32()),
                 ("validation_recall", pa.float32()),

@@ -108,3 +108,15 @@ def test_a_run_gone_wrong_stops_with_the_cause_and_keeps_its_checkpoint(
 def test_a_rate_far_too_high_names_the_loss(project):
     with pytest.raises(RunError, match="contrastive loss is not finite"):
         project.run("train.learning_rate=1e30")
+
+
+def test_a_run_that_ends_at_chance_with_collapsed_embeddings_stores_no_model(project):
+    with pytest.raises(RunError, match="collapsed"):
+        project.run("train.learning_rate=1", "train.recipe=clip", "train.steps=30")
+    assert project.store.names_in("models") == []
+
+
+def test_data_that_is_alike_from_the_start_is_no_collapse(project):
+    for path in project.data.glob("*.txt"):
+        path.write_text("A picture.")
+    assert project.run("caption=null", "train.steps=60")["train"].record.model

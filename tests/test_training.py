@@ -166,3 +166,26 @@ def test_a_trained_model_can_be_trained_further(project):
     again = project.run(f"train={{model: {folder}, steps: 2}}")
     assert again["evaluate"].counts.reused == 1  # its baseline is the first run's result
     assert project.sql("select metric, value from metrics where model = 'baseline'") == trained
+
+
+def test_settings_without_effect_are_named_and_retrain_nothing(project, cli):
+    project.run("train.recipe=clip", until="train")
+    settings = ["recipe=clip", "adapter_rank=4", "branches.count=3"]
+    finished = cli("run", project.config, "--json", *(f"--set=train.{s}" for s in settings))
+    assert finished.json["stages"]["train"]["computed"] == 0
+    assert "train.adapter_rank has no effect" in finished.err
+    assert "train.branches has no effect" in finished.err
+
+
+def test_a_branch_that_will_not_exist_is_refused_before_the_first_step(project):
+    with pytest.raises(InputError, match="no branch 7: the model has branches 0 to 3"):
+        project.run("eval.branches=[7]")
+    assert project.store.names_in("results/training") == []
+
+
+def test_weights_of_another_model_are_refused_before_any_stage(project):
+    stored = project.run("train.recipe=clip", until="train")["train"].record.model
+    weights = project.store.path(f"{stored.folder}/{stored.files[1]}")
+    with pytest.raises(InputError, match=r"train\.pretrained: .* holds no weights for ViT-S-32"):
+        project.run("train.model=ViT-S/32", f"train.pretrained={weights}")
+    assert len(project.store.names_in("runs")) == 1

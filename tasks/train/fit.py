@@ -8,6 +8,7 @@ from infra.progress import log
 from infra.result_log import ResultLog
 from infra.table_files import write_rows, write_table
 from models.preparation import finish_model, prepare_model
+from models.requirements import require_branches
 from models.trainer import Trainer
 from schemas.errors import RunError
 from schemas.model_spec import ModelSpec
@@ -39,14 +40,12 @@ def train(start: ModelSpec, job: Job) -> Output:
         "branches": model.spec.branches.count if model.spec.branches else 1,
         "slots": slots,
     }
-    plan = "on {images} images in batches of {batch_size}, {precision} on {device}"
-    log.info(
-        "train: %s %s, steps %d to %d",
-        config.recipe,
-        plan.format(**details),
-        steps.start + 1,
-        steps.stop,
+    with blaming("eval.branches"):
+        require_branches(job.config.eval.branches, model.spec.branches)
+    plan = "on {images} images in batches of {batch_size}, {precision} on {device}".format(
+        **details
     )
+    log.info("train: %s %s, steps %d to %d", config.recipe, plan, steps.start + 1, steps.stop)
     for row in (row for row in truncation if row["captions"]):
         cut = "train: {captions:.1%} of `{view}` captions and {sentences:.1%} of their sentences"
         log.info("%s are cut at %d tokens", cut.format(**row), model.context_length)
@@ -54,14 +53,12 @@ def train(start: ModelSpec, job: Job) -> Output:
     # Steps repeated after a restart replace their earlier rows, because the newest result wins.
     steps_log = ResultLog(job.store, "training", {"request": job.request}, TRAINING_RESULT)
     try:
-        run_steps(
-            trainer, loader, History(steps_log, loader.batch_size, steps.stop), checkpoint, steps
-        )
+        run_steps(trainer, loader, History(steps_log, loader.batch_size, steps), checkpoint, steps)
     except TrainingStoppedError as error:
-        if not job.store.exists(checkpoint.name):
-            raise
-        kept = job.store.path(checkpoint.name)
-        raise RunError(f"{error}. The last good checkpoint is {kept}") from error
+        message = f"{error}. The losses so far are in {job.store.path(steps_log.folder)}"
+        if job.store.exists(checkpoint.name):
+            message += f", and the last good checkpoint is {job.store.path(checkpoint.name)}"
+        raise RunError(message) from error
     except torch.OutOfMemoryError as error:
         raise RunError("the GPU ran out of memory: set or lower train.micro_batch_size") from error
 

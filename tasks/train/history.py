@@ -3,6 +3,7 @@
 import math
 import time
 
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -13,8 +14,12 @@ from schemas.errors import RunError
 STEPS_PER_READBACK = 20
 """Reading a figure makes the host wait for the device, so it is done in bulk."""
 
-_COLLAPSED_SPREAD = 1e-4
-_COLLAPSED_STEPS = 20  # training from scratch can dip this low for a moment and recover
+_SPREADS = ("image_spread", "text_spread")
+# Similar pictures or captions have little spread under any model, so a collapse must be a fall.
+_COLLAPSED_BELOW, _COLLAPSED_FALL = 1e-3, 10
+_CONSTANT_BELOW = 1e-6
+# Training from scratch can dip that low and recover, unless it has no steps left.
+_PATIENCE, _PATIENCE_AT_END = 50, 5
 
 
 class TrainingStoppedError(RunError):
@@ -28,11 +33,13 @@ def diverged(step: int, what: str) -> TrainingStoppedError:
 
 
 class History:
-    def __init__(self, log: ResultLog, batch_size: int, total_steps: int) -> None:
+    def __init__(self, log: ResultLog, batch_size: int, steps: range) -> None:
         self.log = log
         self.collapsed_steps = 0
         self._batch_size = batch_size
-        self._patience = min(_COLLAPSED_STEPS, total_steps)
+        self._total_steps = steps.stop
+        earlier = log.rows().to_table(list(_SPREADS), filter=pc.field("step") <= steps.start)
+        self._peaks = {name: pc.max(earlier[name]).as_py() or 0.0 for name in _SPREADS}
         self._unread: list[tuple[Row, dict[str, Tensor]]] = []
         self._read_at = time.monotonic()
 
@@ -49,20 +56,24 @@ class History:
         now = time.monotonic()
         speed, self._read_at = len(unread) * self._batch_size / (now - self._read_at), now
         for (row, names), read in zip(unread, numbers, strict=True):
-            values = dict(zip(names, read, strict=True))
-            loss, scale, spread = (values.pop(name) for name in ("loss", "scale", "spread"))
-            self._check(row["step"], values, spread)
-            terms = [{"name": name, "value": value} for name, value in values.items()]
-            self.log.append(
-                row | {"loss": loss, "scale": scale, "terms": terms, "images_per_second": speed}
-            )
+            terms = dict(zip(names, read, strict=True))
+            row |= {name: terms.pop(name) for name in ("loss", "scale", *_SPREADS)}
+            row["terms"] = [{"name": name, "value": value} for name, value in terms.items()]
+            self.log.append(row | {"images_per_second": speed})
+            if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
+                raise diverged(row["step"], f"the {broken[0]} loss is")
+            self._watch_for_collapse(row)
 
-    def _check(self, step: int, terms: dict[str, float], spread: float) -> None:
-        if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
-            raise diverged(step, f"the {broken[0]} loss is")
-        self.collapsed_steps = self.collapsed_steps + 1 if spread < _COLLAPSED_SPREAD else 0
-        if self.collapsed_steps >= self._patience:
+    def _watch_for_collapse(self, row: Row) -> None:
+        self._peaks = {name: max(peak, row[name]) for name, peak in self._peaks.items()}
+        is_collapsed = row["image_spread"] < _CONSTANT_BELOW or any(
+            row[name] < min(_COLLAPSED_BELOW, peak / _COLLAPSED_FALL) and peak > _CONSTANT_BELOW
+            for name, peak in self._peaks.items()
+        )
+        self.collapsed_steps = self.collapsed_steps + 1 if is_collapsed else 0
+        is_last = row["step"] == self._total_steps
+        if self.collapsed_steps >= (min(_PATIENCE_AT_END, row["step"]) if is_last else _PATIENCE):
             raise TrainingStoppedError(
-                f"the embeddings collapsed to one point at step {step - self._patience + 1}: "
-                "lower train.learning_rate, and check that the images and captions differ"
+                "the embeddings collapsed to one point at step "
+                f"{row['step'] - self.collapsed_steps + 1}: lower train.learning_rate"
             )

@@ -48,7 +48,7 @@ def run_steps(
                     history.log.flush()
                     checkpoint.save(trainer, done)
                     saved_at = time.monotonic()
-                    log.info("train: saved a checkpoint after step %d", done)
+                    log.info("train: saved step %d; the same command continues from there", done)
             if is_stopping:
                 raise RunError(f"training was interrupted after step {done}")
         require_sound_weights(steps.stop)

@@ -1,7 +1,9 @@
 """The train stage's request. PyTorch is imported late: earlier stages should not wait for it."""
 
 from functools import partial
+from pathlib import Path
 
+from infra.progress import log
 from infra.store import Store
 from schemas.config import PipelineConfig, TrainConfig
 from schemas.errors import InputError
@@ -19,6 +21,7 @@ def starting_model(config: TrainConfig) -> ModelSpec:
 
 def check(config: PipelineConfig) -> None:
     from infra.clip_models import find_model
+    from models.clip import Clip
     from models.preparation import planned_branches
     from models.recipes import Objective
     from models.requirements import require_branches, require_plain_vit, require_trainable
@@ -40,9 +43,18 @@ def check(config: PipelineConfig) -> None:
     start = starting_model(config.train)
     with blaming("train.model"):
         require_trainable(start, config.train)
+    if config.train.pretrained == str(start.weights):  # a user's file may fit another model
+        with blaming("train.pretrained"):
+            Clip(start)
     with blaming("eval.branches"):
-        branches = planned_branches(start, config.train, MAX_USUAL_SLOTS)
-        require_branches(config.eval.branches, branches.count if branches else 1)
+        most = planned_branches(start, config.train, MAX_USUAL_SLOTS)
+        require_branches(config.eval.branches, most)
+
+    changed = config.train.model_dump(exclude_defaults=True)
+    for key in sorted(objective.unread_keys() & changed.keys()):
+        log.warning("warning: train.%s has no effect with this recipe and tuning", key)
+    if Path(config.train.model).is_absolute() and not start.weights:
+        log.warning("warning: `pretrained: null` ignores any weights in %s", config.train.model)
 
 
 def prepare(config: PipelineConfig, store: Store) -> Work:
@@ -50,9 +62,10 @@ def prepare(config: PipelineConfig, store: Store) -> Work:
     from models.recipes import Objective
     from tasks.train.fit import train
 
-    spec = starting_model(config.train)
-    settings = config.train.model_dump(exclude={"model", "pretrained", *TrainConfig.EXECUTION_KEYS})
+    spec, objective = starting_model(config.train), Objective(config.train)
+    left_out = {"model", "pretrained", *TrainConfig.EXECUTION_KEYS, *objective.unread_keys()}
+    settings = config.train.model_dump(exclude=left_out)
     settings["learning_rate"] = config.train.peak_learning_rate
-    settings["weights"] = Objective(config.train).weights
+    settings["weights"] = objective.weights
     settings["start"] = model_identity(store, spec)
     return Work(settings, partial(train, spec))

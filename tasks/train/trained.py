@@ -11,7 +11,7 @@ from tasks.stage import blaming
 
 
 def with_selection(spec: ModelSpec, selection: BranchSelection) -> ModelSpec:
-    require_branches(selection, spec.branches.count if spec.branches else 1)
+    require_branches(selection, spec.branches)
     return spec.model_copy(update={"selection": selection}) if spec.branches else spec
 
 

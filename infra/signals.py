@@ -1,12 +1,12 @@
 """Lets work reach a safe point before a request to stop takes effect."""
 
+import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Self
-
-from infra.progress import log
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -42,7 +42,9 @@ class DeferredSignals:
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self.received = number
         self._restore()
-        log.info("stopping at the next safe point; a second signal stops at once")
+        # Not through logging: the signal may have come while a handler held its lock.
+        with suppress(OSError):
+            os.write(2, b"stopping at the next safe point; a second signal stops at once\n")
 
     def _restore(self) -> None:
         for number, handler in self._handlers.items():

@@ -36,7 +36,7 @@ def serving_ui(folder, home):
         try:
             yield json.loads(process.stdout.readline())["url"], process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
 
 
 @pytest.fixture(scope="module")

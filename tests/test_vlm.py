@@ -54,9 +54,9 @@ def test_smolvlm_describes_real_photos_as_generate_does(real_data):
     assert len(checkpoint.revision) == 40
     engine = EmbeddedEngine(checkpoint)
     questions = [Question(DEFAULT_PROMPTS["long"], 20), Question(DEFAULT_PROMPTS["short"], 30)]
-    photos = [real_data / f"coco2017/val2017/{number:012d}.jpg" for number in (139, 285)]
+    photos = [real_data / f"coco2017/val2017/{number:012d}.jpg" for number in (139, 802)]
     requests = [(decode(photo.read_bytes()), questions) for photo in photos]
     answers = engine.answer(requests)
     assert answers == engine.answer_separately(requests)
-    assert "bear" in answers[3].text
+    assert "kitchen" in answers[2].text.lower()
     assert (answers[0].truncated, answers[3].truncated) == (True, False)

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from infra.config_file import load_config
-from infra.hashing import hash_bytes
+from infra.hashing import Hashed, hash_bytes
 from infra.images import encode_for_store
 from infra.store import Store
 from tasks import edges
@@ -67,11 +67,11 @@ def _fill(folder: Path, count: int) -> None:
     config, store = load_config(folder / "prismclip.yaml", []), Store.at(str(folder / "store"))
     assert config.caption
     Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "JPEG")
-    jpeg, size, rng = picture.getvalue(), {"width": 8, "height": 8}, Random(0)
+    blob, size, rng = Hashed.of(picture.getvalue()), {"width": 8, "height": 8}, Random(0)
     stand_ins = {
-        pixel_logs(store)[0]: vars(encode_for_store(jpeg)),
-        edges.edges_log(store, edges.prepare(config, store).settings): size | {"edge_map": jpeg},
-        fingerprint_log(store, "rendition"): {"fingerprint": fingerprint(jpeg)},
+        pixel_logs(store)[0]: vars(encode_for_store(blob)),
+        edges.edges_log(store, edges.prepare(config, store).settings): size | {"edge_map": blob},
+        fingerprint_log(store, "rendition"): {"fingerprint": fingerprint(blob.data)},
     }
     requests = resolve_prompts(store, config.caption, config.caption.prompts)
     sentences = _sentences(rng)

@@ -6,6 +6,7 @@ as it was given. A reference holds its byte range: one read per image, in any or
 are compressed already, so nothing is lost, and any Parquet tool still opens the file.
 """
 
+import struct
 from collections.abc import Iterable, Iterator
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -14,11 +15,9 @@ from typing import TypedDict
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from infra.hashing import hash_bytes, hash_file
-from infra.parallel import chunked
+from infra.hashing import Hashed, hash_bytes
 from infra.store import Store
 
-_GROUP_BYTES = 2 << 20
 _OPENING_BYTES = 64
 
 
@@ -33,28 +32,31 @@ def blob_file(file_hash: str) -> str:
     return f"blobs/{file_hash}.parquet"
 
 
-def write_blobs(store: Store, blobs: Iterable[bytes]) -> tuple[str, dict[bytes, BlobRef]]:
-    """Stores each distinct blob once. Returns the file's hash and a reference for each."""
-    distinct = list(dict.fromkeys(blobs))
+def write_blobs(store: Store, blobs: Iterable[Hashed]) -> tuple[str, dict[str, BlobRef]]:
+    """Stores each distinct blob once. Returns the file's hash, and references by digest."""
+    by_digest = {blob.digest: blob.data for blob in blobs}
+    distinct = list(by_digest.values())
     with store.draft() as draft:
         _write_column(draft, distinct)
         with draft.open("rb") as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as content:
-            file_hash, starts = hash_file(draft), list(_starts(content, distinct))
+            file_hash, starts = hash_bytes(content), list(_starts(content, distinct))
         store.keep(draft, file := blob_file(file_hash))
     return file_hash, {
-        blob: BlobRef(file=file, start=start, size=len(blob), digest=hash_bytes(blob))
-        for blob, start in zip(distinct, starts, strict=True)
+        digest: BlobRef(file=file, start=start, size=len(data), digest=digest)
+        for (digest, data), start in zip(by_digest.items(), starts, strict=True)
     }
 
 
 def _write_column(path: Path, blobs: list[bytes]) -> None:
-    """A few megabytes at a time: a whole copy costs more in fresh memory than in copying."""
-    schema = pa.schema({"data": pa.large_binary()})
-    per_group = max(1, _GROUP_BYTES * len(blobs) // max(1, sum(map(len, blobs))))
+    """Each blob is an array of its own, since joining them would copy them under the GIL."""
+    column = pa.chunked_array(map(_as_array, blobs), pa.large_binary())
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(path, schema, **plain) as writer:
-        for group in chunked(blobs, per_group):
-            writer.write_batch(pa.record_batch([group], schema))
+    pq.write_table(pa.table({"data": column}), path, **plain)
+
+
+def _as_array(blob: bytes) -> pa.Array:
+    bounds = pa.py_buffer(struct.pack("=qq", 0, len(blob)))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, bounds, pa.py_buffer(blob)])
 
 
 def _starts(content: mmap, blobs: list[bytes]) -> Iterator[int]:

@@ -11,10 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from infra.hashing import Hashed
 
 CODEC_VERSION = 1
 """Part of every request that reads pixels. Raise it when the same file gives other pixels,
@@ -47,8 +50,8 @@ class StoredImage:
     width: int
     """Of the upright source image, like `height`."""
     height: int
-    image: bytes
-    rendition: bytes
+    image: Hashed
+    rendition: Hashed
 
 
 def decode(data: bytes) -> Image.Image:
@@ -80,9 +83,9 @@ def decode_mask(data: bytes) -> NDArray[np.int64]:
         return np.asarray(ImageOps.exif_transpose(source)).astype(np.int64)
 
 
-def encode_for_store(data: bytes) -> StoredImage:
+def encode_for_store(file: Hashed) -> StoredImage:
     """Both sizes as plain upright JPEGs. A source that is one already is kept byte for byte."""
-    with _opened(data) as source:
+    with _opened(file.data) as source:
         orientation = source.getexif().get(ExifTags.Base.Orientation, 1)
         is_plain = source.format == "JPEG" and source.mode in ("RGB", "L") and orientation == 1
         width, height = source.size
@@ -93,13 +96,10 @@ def encode_for_store(data: bytes) -> StoredImage:
         if source.format != "TIFF" and orientation in (5, 6, 7, 8):  # Pillow turns TIFFs itself
             width, height = height, width
 
-        def jpeg(side: int, quality: int) -> bytes:
-            resized = _resized(pixels, _fitted((width, height), side))
-            buffer = io.BytesIO()
-            resized.save(buffer, "JPEG", quality=quality, comment=b"")
-            return buffer.getvalue()
+        def jpeg(side: int, quality: int) -> Hashed:
+            return Hashed.of(_as_jpeg(_resized(pixels, _fitted((width, height), side)), quality))
 
-        image = data if keeps_source else jpeg(IMAGE_SIDE, quality=95)
+        image = file if keeps_source else jpeg(IMAGE_SIDE, quality=95)
         is_small = min(width, height) <= RENDITION_SIDE
         rendition = image if is_small else jpeg(RENDITION_SIDE, quality=90)
     return StoredImage(width, height, image, rendition)
@@ -113,6 +113,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as source:
             if max(source.size) > MAX_ASPECT_RATIO * min(source.size):
                 raise UnreadableImageError(f"one side is over {MAX_ASPECT_RATIO} times the other")
+            source.decodermaxblock = len(data)  # in one piece, libjpeg stays on its fast path
             with _ONE_HUGE_IMAGE if source.width * source.height > _HUGE_PIXELS else nullcontext():
                 yield source
     except (UnreadableImageError, MemoryError):
@@ -161,10 +162,17 @@ def _resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
     """Pillow's bicubic filter but for rounding, in SIMD: more than four times as fast."""
     if size == image.size:
         return image
-    resized = Image.new("RGB", size)
+    resized = Image.new("RGB", size, None)
     bicubic = ResizeOptions(resize_alg=ResizeAlg.convolution(FilterType.catmull_rom))
     Resizer().resize_pil(image, resized, bicubic)
     return resized
+
+
+def _as_jpeg(image: Image.Image, quality: int) -> bytes:
+    """By OpenCV, because Pillow holds the GIL while it encodes into memory."""
+    as_held = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, -1, 4)
+    pixels = cv2.cvtColor(as_held, cv2.COLOR_RGBA2BGR)
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def _fitted(size: tuple[int, int], short_side: int) -> tuple[int, int]:

@@ -69,9 +69,9 @@ class ResultLog:
         return open_files(self._store, files, self._schema)
 
     def append(self, *rows: Row) -> None:
-        """Blob columns take the bytes themselves."""
+        """Blob columns take the `Hashed` bytes themselves."""
         self._pending += [{**row, WRITTEN: time.time_ns()} for row in rows]
-        self._pending_bytes += sum(len(row[c]) for row in rows for c in self._blob_columns)
+        self._pending_bytes += sum(len(row[c].data) for row in rows for c in self._blob_columns)
         if (
             len(self._pending) >= _FLUSH_ROWS
             or self._pending_bytes >= _FLUSH_BYTES
@@ -92,7 +92,7 @@ class ResultLog:
             # Column by column, so that the renditions that training reads lie together.
             blobs = (row[column] for column in self._blob_columns for row in rows)
             file_hash, refs = write_blobs(self._store, blobs)
-            rows = [row | {c: refs[row[c]] for c in self._blob_columns} for row in rows]
+            rows = [row | {c: refs[row[c].digest] for c in self._blob_columns} for row in rows]
             suffix = f".{file_hash}.parquet"
         with self._store.draft() as draft:
             with parquet_writer(draft, self._schema) as writer:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infra.blobs import read_blob
+from infra.hashing import Hashed
 from infra.images import CODEC_VERSION, decode_luma
 from infra.parallel import parallel_map
 from infra.progress import tracked
@@ -68,7 +69,7 @@ def _trace(store: Store, config: EdgesConfig, settings: Json, backlog: Backlog) 
             "width": lines.shape[1],
             "height": lines.shape[0],
             "density": np.count_nonzero(lines) / lines.size,
-            "edge_map": png.tobytes(),
+            "edge_map": Hashed.of(png.tobytes()),
         }
 
     cv2.setNumThreads(1)  # one image per core beats all cores on one small image

@@ -6,6 +6,7 @@ from PIL import ExifTags, Image
 
 from infra import images
 from infra.blobs import read_blob
+from infra.hashing import Hashed
 from infra.images import UnreadableImageError, decode, decode_luma, encode_for_store
 from schemas.config.edges import EdgesConfig
 from tasks.edges import canny
@@ -22,6 +23,10 @@ AS_RECORDED = {
     7: T.TRANSVERSE,
     8: T.ROTATE_270,
 }
+
+
+def store_image(data):
+    return encode_for_store(Hashed.of(data))
 
 
 def marked_corner(size):
@@ -41,11 +46,11 @@ def test_every_orientation_is_stored_upright(file_format, orientation):
     upright, exif = marked_corner((600, 300)), Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     data = encoded(upright.transpose(AS_RECORDED[orientation]), file_format, exif=exif)
-    stored = encode_for_store(data)
+    stored = store_image(data)
     assert (stored.width, stored.height) == (600, 300)
     assert difference(decode(data), upright) < 2
-    assert difference(decode(stored.image), upright) < 2
-    assert difference(decode(stored.rendition), marked_corner((512, 256))) < 2
+    assert difference(decode(stored.image.data), upright) < 2
+    assert difference(decode(stored.rendition.data), marked_corner((512, 256))) < 2
 
 
 @pytest.mark.parametrize(
@@ -69,18 +74,25 @@ def test_every_mode_becomes_the_right_rgb(image, options, colour):
 @pytest.mark.parametrize(("mode", "options"), [("L", {}), ("RGB", {}), ("RGB", {"keep_rgb": True})])
 def test_luma_is_the_grey_of_the_decoded_image(mode, options):
     image = Image.merge("RGB", [Image.effect_noise((40, 30), sigma) for sigma in (10, 20, 30)])
-    rendition = encode_for_store(encoded(image.convert(mode), "JPEG", **options)).rendition
+    rendition = store_image(encoded(image.convert(mode), "JPEG", **options)).rendition.data
     assert difference(Image.fromarray(decode_luma(rendition)), decode(rendition).convert("L")) < 0.1
 
 
 def test_a_plain_jpeg_is_kept_and_a_large_one_is_scaled_down():
     small, medium, large = (encoded(marked_corner((2 * s, s)), "JPEG") for s in (200, 800, 3000))
-    assert encode_for_store(small).rendition == small
-    assert encode_for_store(medium).image == medium
-    stored = encode_for_store(large)
+    assert store_image(small).rendition.data == small
+    assert store_image(medium).image.data == medium
+    stored = store_image(large)
     assert (stored.width, stored.height) == (6000, 3000)
-    assert difference(decode(stored.image), marked_corner((1792, 896))) < 1
-    assert decode(stored.rendition).size == (512, 256)
+    assert difference(decode(stored.image.data), marked_corner((1792, 896))) < 1
+    assert decode(stored.rendition.data).size == (512, 256)
+
+
+@pytest.mark.parametrize("size", [(341, 256), (1, 1), (97, 3)])
+def test_encoding_gives_pillows_pixels(size):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
+    expected = decode(encoded(image, "JPEG", quality=90))
+    assert difference(decode(images._as_jpeg(image, 90)), expected) == 0
 
 
 @settings(max_examples=15, deadline=None)
@@ -107,7 +119,7 @@ def test_scaling_is_pillows_bicubic(width, height):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_unreadable_image_has_a_reason(data, reason):
-    for read in (decode, encode_for_store):
+    for read in (decode, store_image):
         with pytest.raises(UnreadableImageError, match=reason):
             read(data)
 
@@ -129,13 +141,13 @@ def test_stored_edge_maps_are_canny_of_the_upright_rendition(project):
 
 
 def test_all_awkward_files_decode(real_data):
-    stored = {path: encode_for_store(path.read_bytes()) for path in real_data.glob("awkward/*/*")}
+    stored = {path: store_image(path.read_bytes()) for path in real_data.glob("awkward/*/*")}
     first, *others = (s for path, s in stored.items() if path.parent.name == "exif")
     assert len(others) == 7
     for image in stored.values():
-        grey = Image.fromarray(decode_luma(image.rendition))
+        grey = Image.fromarray(decode_luma(image.rendition.data))
         assert (
-            difference(grey, decode(image.rendition).convert("L")) < 8
+            difference(grey, decode(image.rendition.data).convert("L")) < 8
         )  # pure colours clip in RGB
     for other in others:  # each shows its own number
-        assert difference(decode(other.rendition), decode(first.rendition)) < 3
+        assert difference(decode(other.rendition.data), decode(first.rendition.data)) < 3

@@ -6,6 +6,7 @@ import pytest
 
 from infra.blobs import read_blob, write_blobs
 from infra.filesystem import side_by_side
+from infra.hashing import Hashed, hash_bytes
 from infra.objects.bucket import bucket as connection
 from infra.store import Store
 from tests import layouts
@@ -27,10 +28,10 @@ def test_an_unchanged_folder_of_thousands_costs_a_few_requests(bucket, requests)
 
 def test_a_ranged_read_costs_the_client_little(bucket):
     store = Store.at(bucket)
-    _, refs = write_blobs(store, (n.to_bytes(4) * 5000 for n in range(2000)))
+    _, refs = write_blobs(store, (Hashed.of(n.to_bytes(4) * 5000) for n in range(2000)))
     started = time.process_time()
     found = side_by_side(store.root, lambda ref: read_blob(store, ref), refs.values())
-    assert list(found) == list(refs)
+    assert list(map(hash_bytes, found)) == list(refs)
     print(f"\n{(time.process_time() - started) / 2:.2f} ms of CPU for each blob of 20 kB")
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from infra.hashing import Hashed
 from infra.objects import leases
 from infra.objects.bucket import Bucket
 from infra.objects.locks import ObjectLocks
@@ -108,7 +109,9 @@ def test_gc_and_writers_wait_for_each_other(store):
 def test_gc_spares_what_work_has_read_whatever_the_clocks_say(store, monkeypatch):
     for kind in ("read", "unread"):
         with ResultLog(store, kind, {}, PIXELS_RESULT) as log:
-            log.append({"image_id": "a", "image": kind.encode(), "rendition": b"r"})
+            log.append(
+                {"image_id": "a", "image": Hashed.of(kind.encode()), "rendition": Hashed.of(b"r")}
+            )
     next_second()
     monkeypatch.setattr(time, "time_ns", lambda real=time.time_ns: real() + 600 * 10**9)
     with store.in_use():

@@ -38,7 +38,7 @@ def test_every_layout_reads_as_on_a_disk(s3, bucket, store, tmp_path, write):
         assert entry.source.removeprefix(f"{tmp_path}/up/set/") == remote.images[image_id].source
     images = pickle.loads(pickle.dumps(remote.images))
     assert {image_id: read_image(entry) for image_id, entry in images.items()} == pixels
-    assert {image_id: read() for image_id, read in readers_in_order(images.items())} == pixels
+    assert {image_id: read().data for image_id, read in readers_in_order(images.items())} == pixels
 
 
 def test_odd_names_and_bad_files_read_as_on_a_disk(s3, bucket, store, tmp_path):

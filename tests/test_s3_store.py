@@ -12,7 +12,7 @@ import pytest
 from flows.retries import is_passing
 from infra.blobs import read_blob, write_blobs
 from infra.catalog import open_catalog
-from infra.hashing import hash_bytes
+from infra.hashing import Hashed, hash_bytes
 from infra.objects import copies
 from infra.result_log import ResultLog
 from infra.store import Store
@@ -42,10 +42,10 @@ def held_out(store, *ids):
 
 def test_blobs_are_read_by_range_from_many_threads(store, requests):
     blobs = [random.Random(n).randbytes(1000 + n) for n in range(200)]
-    _, refs = write_blobs(store, blobs)
+    _, refs = write_blobs(store, map(Hashed.of, blobs))
     requests.clear()
     with ThreadPoolExecutor(64) as pool:
-        assert list(pool.map(lambda blob: read_blob(store, refs[blob]), blobs)) == blobs
+        assert list(pool.map(lambda ref: read_blob(store, ref), refs.values())) == blobs
     assert len(requests) == len(blobs)
     assert not list(store.backend.disk.glob("blobs/*"))
 
@@ -65,7 +65,9 @@ def test_a_log_costs_no_request_per_file_once_a_machine_has_it(s3, store, reques
 
     writer = log()
     for n in range(20):
-        writer.append({"image_id": str(n), "image": bytes([n]), "rendition": b"r"})
+        writer.append(
+            {"image_id": str(n), "image": Hashed.of(bytes([n])), "rendition": Hashed.of(b"r")}
+        )
         writer.flush()
     s3.delete(store.root / store.files_in("blobs")[0])
     other_machine()

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from infra.blobs import blob_file, read_blob, write_blobs
+from infra.hashing import Hashed, hash_bytes
 from infra.parallel import parallel_map
 from infra.row_digest import RowDigest
 from infra.store import Store
@@ -70,14 +71,14 @@ def test_a_digest_ignores_names_and_locations_but_not_pixels():
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(st.lists(st.binary(min_size=1, max_size=40), min_size=1, max_size=20))
 def test_blobs_read_back_by_byte_range(store, blobs):
-    _, refs = write_blobs(store, blobs)
-    assert [read_blob(store, refs[blob]) for blob in blobs] == blobs
+    _, refs = write_blobs(store, map(Hashed.of, blobs))
+    assert [read_blob(store, refs[hash_bytes(blob)]) for blob in blobs] == blobs
 
 
 def test_a_blob_file_of_many_pages_is_ordinary_parquet(store):
     blobs = [bytes([n % 251, n // 251]) * 2000 for n in range(3000)]
-    file_hash, refs = write_blobs(store, blobs)
-    assert [read_blob(store, refs[blob]) for blob in blobs] == blobs
+    file_hash, refs = write_blobs(store, map(Hashed.of, blobs))
+    assert [read_blob(store, refs[hash_bytes(blob)]) for blob in blobs] == blobs
     found = duckdb.read_parquet(str(store.path(blob_file(file_hash)))).fetchall()
     assert [data for (data,) in found] == blobs
 

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from infra.hashing import Hashed
 from infra.images import UnreadableImageError, decode, encode_for_store
 from infra.parallel import chunked
 from infra.table_files import write_rows
@@ -62,10 +63,12 @@ def test_every_kind_of_stored_picture_is_cropped_as_pillow_would(real_data):
     stored = []
     for file in sorted(path for path in (real_data / "awkward").rglob("*") if path.is_file()):
         with suppress(UnreadableImageError):
-            stored.append(encode_for_store(file.read_bytes()))
+            stored.append(encode_for_store(Hashed.of(file.read_bytes())))
     assert len(stored) > 20
     for picture in (picture for both in stored for picture in (both.image, both.rendition)):
-        assert_is_pillows_crop(picture, 0, tolerance=32)  # overshoot is clipped in another order
+        assert_is_pillows_crop(
+            picture.data, 0, tolerance=32
+        )  # overshoot is clipped in another order
 
 
 def test_each_epoch_visits_every_row_once_in_an_order_of_its_own(store, monkeypatch):

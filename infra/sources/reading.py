@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain, groupby
 
 from infra import filesystem as fs
-from infra.hashing import hash_bytes
+from infra.hashing import Hashed
 from infra.parallel import parallel_map
 from infra.sources.layout import Entry
 from infra.sources.padding import cropped
@@ -13,7 +13,7 @@ from infra.sources.parquet_cells import group_cells, read_cell
 from schemas.errors import RunError
 from schemas.locations import ObjectUrl
 
-Reader = Callable[[], bytes]
+Reader = Callable[[], Hashed]
 
 _SPAN_BYTES = 4 << 20
 _Image = tuple[str, Entry]
@@ -21,7 +21,7 @@ _Image = tuple[str, Entry]
 
 def read_image(entry: Entry) -> bytes:
     """The encoded image without its padding. It must still be the one that was listed."""
-    return _finished(entry, _fetch([entry])[0])
+    return _read(entry).data
 
 
 def readers_in_order(images: Iterable[_Image]) -> Iterator[tuple[str, Reader]]:
@@ -40,7 +40,11 @@ def readers_in_order(images: Iterable[_Image]) -> Iterator[tuple[str, Reader]]:
         elif is_remote:
             yield from _from_bucket(group)
         else:
-            yield from ((image_id, partial(read_image, entry)) for image_id, entry in group)
+            yield from ((image_id, partial(_read, entry)) for image_id, entry in group)
+
+
+def _read(entry: Entry) -> Hashed:
+    return _finished(entry, _fetch([entry])[0])
 
 
 def _from_row_group(images: Iterable[_Image]) -> Iterator[tuple[str, Reader]]:
@@ -83,7 +87,7 @@ def _fetch(entries: list[Entry]) -> list[bytes]:
     return [data[part.start - start : part.start - start + part.size] for part in parts]
 
 
-def _finished(entry: Entry, data: bytes) -> bytes:
-    if hash_bytes(data) != entry.digest:
+def _finished(entry: Entry, data: bytes) -> Hashed:
+    if (found := Hashed.of(data)).digest != entry.digest:
         raise RunError(f"{entry.path} changed while prismclip was reading it: run again")
-    return cropped(data, entry.crop) if entry.crop else data
+    return Hashed.of(cropped(data, entry.crop)) if entry.crop else found

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.fft import dctn
 
 from infra.images import decode_small
 
@@ -77,6 +76,8 @@ def _stacked(fingerprints: Sequence[bytes]) -> NDArray[np.uint8]:
 
 def _sketches(prints: NDArray[np.uint8]) -> NDArray[np.float32]:
     """Unit vectors. A blank picture gets zeros, and is like no other."""
+    from scipy.fft import dctn  # every command would wait a tenth of a second for it
+
     brightness = prints[:, :_PIXELS].reshape(-1, _SIDE, _SIDE).astype(np.float32)
     low = dctn(brightness, axes=(1, 2), norm="ortho").reshape(-1, _PIXELS)[:, _LOW_FREQUENCIES]
     return low / np.linalg.norm(low, axis=1, keepdims=True).clip(1)

@@ -5,6 +5,7 @@ from functools import partial
 
 from infra.blobs import write_blobs
 from infra.devices import release_memory
+from infra.hashing import Hashed
 from infra.store import Store
 from infra.table_files import Row, write_rows
 from schemas.records import StoredTable
@@ -52,6 +53,7 @@ def score_run(job: Job, benchmarks: list[Benchmark]) -> Output:
 
 
 def _write_pictures(store: Store, pictures: list[Row]) -> StoredTable:
-    _, refs = write_blobs(store, (row["picture"] for row in pictures))
-    pointing = (row | {"picture": refs[row["picture"]]} for row in pictures)
+    blobs = [Hashed.of(row["picture"]) for row in pictures]
+    _, refs = write_blobs(store, blobs)
+    pointing = (row | {"picture": refs[b.digest]} for row, b in zip(pictures, blobs, strict=True))
     return write_rows(store, "pictures", pointing)

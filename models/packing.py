@@ -11,9 +11,11 @@ a mask hides the nodes of other branches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from models.tokenizer import END, START, Tokens
@@ -62,53 +64,57 @@ def pack_texts(
     """Texts that are equal once cut share an id. A span is a text's index and places in it."""
     framed = [fit(text, context_length) for text in texts]
     distinct = sorted(set(framed))  # sorted, they walk the tree depth first
-    width = max(_ROW_WIDTH, *map(len, distinct))
-
-    tokens: list[int] = []
-    positions: list[int] = []
-    subtree_ends: list[int] = []
-    cells: list[int] = []
-    paths: list[list[int]] = []
-    rows: list[list[int]] = [[]]
-    path: list[int] = []  # the nodes of the previous text
-    for previous, text in zip([(), *distinct], distinct, strict=False):
-        shared = _shared_length(previous, text)
-        new_nodes = range(len(tokens), len(tokens) + len(text) - shared)
-        if len(rows[-1]) + len(new_nodes) > width:
-            rows.append(path[:shared])
-        first_cell = (len(rows) - 1) * width + len(rows[-1])
-        cells += range(first_cell, first_cell + len(new_nodes))
-        rows[-1] += new_nodes
-        tokens += text[shared:]
-        positions += range(shared, len(text))
-        subtree_ends += [new_nodes.stop] * len(new_nodes)
-        for ancestor in path[:shared]:
-            subtree_ends[ancestor] = new_nodes.stop
-        path = [*path[:shared], *new_nodes]
-        paths.append(path)
-
     ids = {text: index for index, text in enumerate(distinct)}
-    span_nodes = [paths[ids[framed[text]]][1 + at] for text, span in spans for at in span]
-    span_ids = [index for index, (_, span) in enumerate(spans) for _ in span]
-    return PackedTexts(
-        tokens=_numbers(tokens),
-        positions=_numbers(positions),
-        subtree_ends=_numbers(subtree_ends),
-        rows=_numbers([row + [0] * (width - len(row)) for row in rows]),
-        cells=_numbers(cells),
-        ends=_numbers([path[-1] for path in paths]),
-        text_ids=_numbers([ids[text] for text in framed]),
-        span_nodes=_numbers(span_nodes),
-        span_ids=_numbers(span_ids),
-        span_count=len(spans),
-    )
+    text_ids = np.array([ids[text] for text in framed])
+
+    # Each grid has a row per distinct text and a column per position.
+    lengths = np.array(list(map(len, distinct)))
+    positions = np.arange(lengths.max())
+    is_token = positions < lengths[:, None]
+    tokens = np.full(is_token.shape, -1)
+    tokens[is_token] = np.fromiter(chain.from_iterable(distinct), np.int64)
+    shared = np.append(0, (tokens[1:] != tokens[:-1]).argmax(axis=1))  # with the text before
+    is_new = is_token & (positions >= shared[:, None])
+    ends = (lengths - shared).cumsum() - 1
+    # A shared token belongs to the last node that was new in its column.
+    nodes = np.maximum.accumulate((positions + (ends + 1 - lengths)[:, None]) * is_new)
+    subtree_ends = np.zeros(ends[-1] + 1, np.int64)
+    np.maximum.at(subtree_ends, nodes[is_token], np.repeat(ends + 1, lengths))
+
+    width = max(_ROW_WIDTH, len(positions))
+    starts, opens_row = _lay_out(shared.tolist(), lengths.tolist(), width)
+    cells = starts[:, None] + positions
+    is_laid = is_new | (is_token & opens_row[:, None])
+    rows = np.zeros((opens_row.sum(), width), np.int64)
+    rows.put(cells[is_laid], nodes[is_laid])
+
+    span_tokens = [(n, text, 1 + at) for n, (text, span) in enumerate(spans) for at in span]
+    span_ids, span_texts, span_positions = np.array(span_tokens, np.int64).reshape(-1, 3).T.copy()
+    arrays = {
+        "tokens": tokens[is_new],
+        "positions": np.broadcast_to(positions, is_new.shape)[is_new],
+        "subtree_ends": subtree_ends,
+        "rows": rows,
+        "cells": cells[is_new],
+        "ends": ends,
+        "text_ids": text_ids,
+        "span_nodes": nodes[text_ids[span_texts], span_positions],
+        "span_ids": span_ids,
+    }
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return PackedTexts(**tensors, span_count=len(spans))
 
 
-def _shared_length(first: Tokens, second: Tokens) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, len(first))
-
-
-def _numbers(values: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
-    """NumPy reads a list several times faster than PyTorch."""
-    return torch.from_numpy(np.array(values, dtype=np.int64))
+def _lay_out(
+    shared: list[int], lengths: list[int], width: int
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """For each text, the cell that its first token would have, and whether it opens a row."""
+    starts, opens_row, next_cell, row_end = [], [], 0, 0
+    for inherited, length in zip(shared, lengths, strict=True):
+        start = next_cell - inherited
+        if is_first := start + length > row_end:
+            start, row_end = row_end, row_end + width
+        starts.append(start)
+        opens_row.append(is_first)
+        next_cell = start + length
+    return np.array(starts), np.array(opens_row)

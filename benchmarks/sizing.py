@@ -22,9 +22,9 @@ from infra.catalog import open_run
 from infra.clip_models import find_model
 from infra.config_file import load_config
 from infra.store import Store
-from models.batch import Sample, collate
+from models.batch import collate
 from models.preparation import prepare_model
-from models.text_sampling import DRAWS, ImageTexts, draw_chunks
+from models.text_sampling import ImageTexts, draw_sample
 from models.tokenizer import tokenize
 from models.trainer import Trainer
 from schemas.config.pipeline import PipelineConfig
@@ -95,19 +95,12 @@ def count_operations(config: TrainConfig, dataset: list[ImageTexts]) -> float:
     model = prepare_model(start, config, slots=len(dataset[0]["captions"]))
     trainer, context = Trainer(model, config, bf16=True), model.context_length
     side, reads = start.preprocess["size"], trainer.objective.reads
-    pixels = torch.zeros(side, side, 3, dtype=torch.uint8)
-    samples = [
-        Sample(
-            pixels=pixels,
-            texts={name: DRAWS[name](texts, rng, config) for name in trainer.objective.draws},
-            edges=pixels[..., :1] if "edges" in reads else None,
-            chunks=draw_chunks(texts, rng, context) if "chunks" in reads else [],
-        )
-        for texts in dataset
-    ]
+    pixels = torch.zeros(len(dataset), side, side, 3, dtype=torch.uint8)
+    edges = pixels[..., :1] if "edges" in reads else None
+    samples = [draw_sample(texts, rng, config, reads, context) for texts in dataset]
     # Plain attention, and bf16 above: the counter does not know the CPU's own faster kernels.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        trainer.backward(collate(samples, context))
+        trainer.backward(collate(samples, pixels, edges, context))
     return counter.get_total_flops() / len(samples)
 
 

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-import flows  # noqa: F401 (sets the process up as the command line does)
+import flows  # noqa: F401 (sets the process up as a run does)
 from infra.store import Store
 from schemas.config.pipeline import PipelineConfig
 from schemas.records import Json, Run

@@ -9,11 +9,11 @@ import threading
 
 import uvicorn
 
-from flows.cli.loading import collect_less, load_module
+from flows.cli.loading import exit_without_collecting, load_module
 
 
 def serve(descriptor: int, *, with_ui: bool) -> None:
-    collect_less()
+    exit_without_collecting()
     create_app = load_module("prefect.server.api.server").create_app
     # An `ephemeral` app records runs, but starts no scheduler and serves no UI.
     app = create_app(ephemeral=not with_ui)

@@ -22,9 +22,12 @@ class FolderBackend(Backend):
         return (self._root / name).read_bytes()
 
     def read_range(self, name: str, start: int, size: int) -> bytes:
-        with (self._root / name).open("rb", buffering=0) as file:
-            file.seek(start)
-            return file.read(size)
+        """In the fewest system calls, since the loader's threads queue for the GIL after each."""
+        descriptor = os.open(f"{self._root}/{name}", os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, start)
+        finally:
+            os.close(descriptor)
 
     def path(self, name: str) -> Path:
         return self._root / name

@@ -1,18 +1,17 @@
 """What one training step is given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from models.losses import MISSING
 from models.packing import PackedTexts, fit, pack_texts
 from models.shares import Share
-from models.text_sampling import Drawn, Slot, numbered
+from models.text_sampling import Drawn, Sample, Slot, numbered
 from models.tokenizer import Tokens
 
 Nested = TypeVar("Nested")
@@ -23,21 +22,11 @@ Column = tuple[int, Slot]
 
 
 @dataclass(frozen=True)
-class Sample:
-    pixels: ArrayLike  # uint8 [height, width, 3]
-    texts: dict[str, Drawn]
-    """By the name of the draw."""
-    edges: ArrayLike | None = None  # uint8 [height, width, 1]
-    chunks: list[range] = field(default_factory=list)
-    """Places in the `structure` text."""
-
-
-@dataclass(frozen=True)
 class MicroBatch:
     """What the towers encode at once. All its texts are packed together."""
 
-    pixels: Tensor
-    edges: Tensor | None
+    pixels: Tensor  # uint8 [b, height, width, 3]
+    edges: Tensor | None  # uint8 [b, height, width, 1]
     texts: PackedTexts
     rows: dict[str, Tensor]
     """Per draw [b, K]: rows of the encoded texts, or for `chunks` of the encoded spans.
@@ -51,9 +40,18 @@ class Batch:
     """Per draw [B, K], as the losses take them."""
     columns: dict[str, list[Column]]
 
+    # NumPy's arrays are pickled without a copy, and tensors with several.
+    def __getstate__(self) -> dict[str, Any]:
+        return map_tensors(vars(self), Tensor.numpy)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(map_tensors(state, torch.from_numpy))
+
 
 def collate(
     samples: Sequence[Sample],
+    pixels: Tensor,
+    edges: Tensor | None,
     context_length: int,
     usual_slots: Sequence[Slot] = (),
     micro_batch_size: int | None = None,
@@ -71,14 +69,11 @@ def collate(
         for name, drawn in draws.items()
     }
     size = micro_batch_size or len(samples)
-    parts = [
-        _micro_batch(
-            samples[first : first + size],
-            {name: grid[first : first + size] for name, grid in grids.items()},
-            context_length,
-        )
-        for first in range(0, len(samples), size)
-    ]
+    parts = []
+    for part in (slice(first, first + size) for first in range(0, len(samples), size)):
+        own_grids = {name: grid[part] for name, grid in grids.items()}
+        packed, rows = _packed(samples[part], own_grids, context_length)
+        parts.append(MicroBatch(pixels[part], None if edges is None else edges[part], packed, rows))
     text_ids = {name: _text_ids(grid, context_length) for name, grid in grids.items()}
     return Batch(parts, text_ids, columns)
 
@@ -100,10 +95,10 @@ def aligned(batch: Batch, share: Share) -> Batch:
     return Batch(parts, widened(batch.text_ids, MISSING), columns)
 
 
-def map_tensors(value: Nested, function: Callable[[Tensor], Tensor]) -> Nested:
+def map_tensors(value: Nested, function: Callable[[Any], Any]) -> Nested:
     """A copy of a batch, or of any part of one, with `function` applied to each tensor."""
     mapped: Any = value
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | np.ndarray):
         mapped = function(value)
     elif isinstance(value, list):
         mapped = [map_tensors(item, function) for item in value]
@@ -140,9 +135,9 @@ def _text_ids(grid: Grid, context_length: int) -> Tensor:
     )
 
 
-def _micro_batch(
+def _packed(
     samples: Sequence[Sample], grids: dict[str, Grid], context_length: int
-) -> MicroBatch:
+) -> tuple[PackedTexts, dict[str, Tensor]]:
     texts: list[Tokens] = []
     spans: list[tuple[int, range]] = []
     places = {}
@@ -160,11 +155,4 @@ def _micro_batch(
         present = torch.tensor([[text is not None for text in row] for row in grid])
         encoded = torch.arange(len(spans)) if name == "chunks" else packed.text_ids[places[name]]
         rows[name] = torch.zeros_like(present, dtype=torch.long).masked_scatter(present, encoded)
-    edges = [sample.edges for sample in samples if sample.edges is not None]
-    pixels = _stacked([sample.pixels for sample in samples])
-    return MicroBatch(pixels, _stacked(edges) if edges else None, packed, rows)
-
-
-def _stacked(pictures: Sequence[ArrayLike]) -> Tensor:
-    """By NumPy, because PyTorch would start a team of threads for each of the loader's."""
-    return torch.from_numpy(np.stack(pictures))
+    return packed, rows

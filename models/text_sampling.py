@@ -5,7 +5,8 @@ negatives, and an image that lacks a slot is masked there.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from random import Random
 from typing import TypedDict
@@ -32,6 +33,24 @@ class ImageTexts(TypedDict):
     captions: list[Caption]
     structure: list[list[int]]
     """The longest caption without its appearance terms, in chunks."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one visit trains on."""
+
+    texts: dict[str, Drawn]
+    """By the name of the draw."""
+    chunks: Sequence[range] = ()
+    """Places in the `structure` text."""
+
+
+def draw_sample(
+    texts: ImageTexts, rng: Random, config: TrainConfig, reads: Collection[str], context_length: int
+) -> Sample:
+    """`reads` is the objective's."""
+    drawn = {name: draw(texts, rng, config) for name, draw in DRAWS.items() if name in reads}
+    return Sample(drawn, draw_chunks(texts, rng, context_length) if "chunks" in reads else ())
 
 
 def one_caption(texts: ImageTexts, rng: Random, config: TrainConfig) -> Drawn:

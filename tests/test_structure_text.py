@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.batch import Sample, collate
+from models.batch import collate
 from models.losses import MISSING
-from models.text_sampling import draw_chunks, structure_text
+from models.text_sampling import Sample, draw_chunks, structure_text
 from models.tokenizer import tokenize
 from schemas.config.train import TrainConfig
 from tasks.assemble.structure import StructureFilter
@@ -78,9 +78,9 @@ def test_a_chunk_decodes_to_its_own_words():
         texts = {"structure": list(map(tokenize, chunks))}
         drawn = {"one": {("drawn", 0): tokenize(caption[0])}}
         drawn["structure"] = structure_text(texts, Random(0), TrainConfig())
-        samples.append(Sample(torch.zeros(1), drawn, None, draw_chunks(texts, Random(0), 20)))
+        samples.append(Sample(drawn, draw_chunks(texts, Random(0), 20)))
 
-    batch = collate(samples, 20)
+    batch = collate(samples, torch.zeros(len(samples)), None, 20)
     [part], decode = batch.parts, open_clip.get_tokenizer("ViT-B-32").decode
     found = [
         {

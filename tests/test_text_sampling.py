@@ -4,10 +4,11 @@ from random import Random
 import pytest
 import torch
 
-from models.batch import Sample, collate
+from models.batch import collate
 from models.losses import MISSING
 from models.text_sampling import (
     MAX_SLOTS_PER_VIEW,
+    Sample,
     every_caption,
     longest_caption,
     one_caption,
@@ -20,6 +21,10 @@ CONFIG = TrainConfig()
 
 def caption(view, *sentences, ordinal=0):
     return {"view": view, "ordinal": ordinal, "sentences": [[token] for token in sentences]}
+
+
+def collate_texts(samples, **options):
+    return collate(samples, torch.zeros(len(samples)), None, 77, **options)
 
 
 def test_every_sentence_is_drawn_equally_often_and_never_twice():
@@ -50,9 +55,9 @@ def test_clip_draws_whole_original_captions_when_there_are_any():
 def test_a_missing_view_is_masked_and_shifts_nothing():
     images = [[caption("a", 1), caption("b", 2)], [caption("b", 3)]]
     texts = [every_caption({"captions": captions}, Random(0), CONFIG) for captions in images]
-    samples = [Sample(torch.zeros(1), {"slots": drawn}) for drawn in texts]
-    assert collate(samples, 77).text_ids["slots"].eq(MISSING).tolist() == [[0, 0], [1, 0]]
-    alone = collate(samples[1:], 77, usual_slots=[("a", 0), ("b", 0)])
+    samples = [Sample({"slots": drawn}) for drawn in texts]
+    assert collate_texts(samples).text_ids["slots"].eq(MISSING).tolist() == [[0, 0], [1, 0]]
+    alone = collate_texts(samples[1:], usual_slots=[("a", 0), ("b", 0)])
     assert alone.text_ids["slots"].eq(MISSING).tolist() == [[1, 0]]
 
 
@@ -81,6 +86,6 @@ def test_structxlip_takes_the_longest_caption():
 
 def test_identical_texts_share_an_id_across_micro_batches_and_past_the_context():
     texts = [[1] * 80, [2], [1] * 90, [2]]
-    samples = [Sample(torch.zeros(1), {"one": {("drawn", 0): text}}) for text in texts]
-    ids = collate(samples, 77, micro_batch_size=1).text_ids["one"].flatten().tolist()
+    samples = [Sample({"one": {("drawn", 0): text}}) for text in texts]
+    ids = collate_texts(samples, micro_batch_size=1).text_ids["one"].flatten().tolist()
     assert ids[0] == ids[2] != ids[1] == ids[3]

@@ -1,9 +1,13 @@
 """Split and assemble work on whole columns, a shard at a time. Here they meet plain loops."""
 
+import operator
 import os
+import tempfile
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -73,6 +77,16 @@ def test_shards_in_other_processes_give_the_same_tables(project, monkeypatch):
     project.run("caption=null", "workers=2", until="split", force=["split"])
     sharded = project.run("caption=null", "workers=1", until="assemble", force=["assemble"])
     assert artifacts(sharded) == artifacts(whole)
+
+
+def test_results_of_any_size_come_back_whole_and_leave_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    sizes = [3_000_000, 0, 70_000, 5, 1_000_000, 2, 0, 9, 400_000]
+    found = list(process_map(np.arange, sizes, workers=2))
+    assert all(np.array_equal(a, np.arange(n)) for a, n in zip(found, sizes, strict=True))
+    with pytest.raises(ZeroDivisionError):
+        list(process_map(partial(operator.truediv, 1), sizes, workers=2))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_dead_process_is_one_message():

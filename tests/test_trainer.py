@@ -8,11 +8,11 @@ import torch
 
 from infra.clip_models import find_model
 from models import patch_losses
-from models.batch import Sample, collate
+from models.batch import collate
 from models.preparation import prepare_model
 from models.recipes import RECIPES
 from models.shares import WHOLE
-from models.text_sampling import DRAWS, draw_chunks
+from models.text_sampling import draw_sample
 from models.trainer import Trainer
 from schemas.config.train import TrainConfig
 
@@ -41,13 +41,12 @@ def make_batch(trainer, images=7):
         views = rng.sample(VIEWS, rng.randint(1, 3)) + RARE_VIEWS.get(number, [])
         captions = [{"view": view, "ordinal": 0, "sentences": sentences()} for view in views]
         texts = {"captions": captions, "structure": sentences()}
-        pixels = torch.randint(256, (64, 64, 4), generator=generator).byte()
-        drawn = {name: DRAWS[name](texts, rng, trainer.config) for name in trainer.objective.draws}
-        edges = pixels[..., 3:] if "edges" in reads else None
-        chunks = draw_chunks(texts, rng, 77) if "chunks" in reads else []
-        samples.append(Sample(pixels[..., :3], drawn, edges, chunks))
-    own = [samples[place] for place in trainer.share.places(images)]
-    return collate(own, 77, [(view, 0) for view in VIEWS], trainer.config.micro_batch_size)
+        samples.append(draw_sample(texts, rng, trainer.config, reads, 77))
+    places = list(trainer.share.places(images))
+    pixels = torch.randint(256, (images, 64, 64, 4), generator=generator).byte()[places]
+    own, edges = [samples[at] for at in places], pixels[..., 3:] if "edges" in reads else None
+    slots = [(view, 0) for view in VIEWS]
+    return collate(own, pixels[..., :3], edges, 77, slots, trainer.config.micro_batch_size)
 
 
 def gradients(config, share=WHOLE, images=7):

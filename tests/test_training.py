@@ -24,7 +24,7 @@ from schemas.config.train import TrainConfig
 from schemas.errors import InputError
 from tasks.train import batch_maker, loader, order
 from tasks.train.batch_maker import BatchMaker
-from tasks.train.crops import random_crop, random_crop_box
+from tasks.train.crops import random_crop_box, random_crops
 from tasks.train.schedule import Schedule
 from tests.project import artifacts, computed, write_scenes
 
@@ -45,9 +45,8 @@ def assert_is_pillows_crop(stored, seed, *, grey=False, tolerance=2):
     crop = image.resize(
         (64, 64), Image.Resampling.BICUBIC, random_crop_box(image.size, Random(seed))
     )
-    assert (
-        np.abs(random_crop(stored, 64, seed, grey=grey) - np.asarray(crop, int)).max() <= tolerance
-    )
+    found = random_crops([stored] * 2, 64, [seed + 1, seed], grey=grey)[1].numpy()
+    assert np.abs(found - np.asarray(crop, int)).max() <= tolerance
 
 
 @given(
@@ -206,8 +205,8 @@ def test_branches_default_to_the_slots_that_images_usually_fill(project):
 
 
 def test_validation_is_periodic_and_on_images_that_are_not_trained_on(project, monkeypatch):
-    visits, sample = [], BatchMaker._sample
-    monkeypatch.setattr(BatchMaker, "_sample", lambda b, *v: visits.append(v) or sample(b, *v))
+    visits, draw = [], BatchMaker._draw
+    monkeypatch.setattr(BatchMaker, "_draw", lambda b, *v: visits.append(v) or draw(b, *v))
     settings = "train.steps=5", "train.validate_every=2", "train.validation_images=3"
     project.run("caption=null", *settings, until="train")
     validated = "select step from training where validation_loss > 0 and validation_recall >= 0"

@@ -1,12 +1,14 @@
 """The training loader against webdataset, Pillow, and open_clip's transform and tokenizer.
 
 The peer's shards hold the very JPEGs and sentences of the store. Both sides use all cores, and
-neither is charged for starting its workers.
+both are timed in their stride: with their workers started, and no batch made in advance.
 """
 
 import io
 import json
 import random
+import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,7 +21,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from benchmarks.harness import Row, Setting, in_turns, require
+import flows  # noqa: F401 (sets the process up as a run does)
+from benchmarks.harness import Row, Setting, Turn, require
 from benchmarks.subcaptions import SUBCAPTIONS
 from benchmarks.training_data import assembled_job
 from infra.blobs import read_blob
@@ -34,18 +37,17 @@ from tasks.train.stage import starting_model
 
 _BATCH = 32
 _SHARDS = 8
-_WARM_UP_STEPS = 30
+_LEAD_IN_STEPS = 16  # more than either side makes ahead
+_PAUSE_SECONDS = 0.5
 
 
 def measure(setting: Setting) -> Iterator[Row]:
     images, steps, turns = setting.sized(
-        small=(100, 8, 1), usual=(450, 200, 3), full=(900, 1000, 5)
+        small=(100, 8, 1), usual=(2000, 150, 5), full=(10_000, 1000, 5)
     )
     _, job = assembled_job(setting, images, {"pretrained": None, "batch_size": _BATCH})
     model = Clip(starting_model(job.config.train))
     schedule = Schedule.of(job.config.train, job.inputs["assemble"].tables["dataset"].rows)
-    counts = [min(steps, _WARM_UP_STEPS), *[steps] * turns]
-    ours = Loader(job, model, [], schedule, WHOLE).batches(range(sum(counts)))
     theirs = iter(_peer(_write_shards(job, setting.scratch)))
 
     def check(their_batches: list[Any], our_batches: list[Batch]) -> None:
@@ -60,15 +62,29 @@ def measure(setting: Setting) -> Iterator[Row]:
             abs(float(tokens.count_nonzero() / their_tokens.count_nonzero()) - 1) < 0.1, "texts"
         )
 
-    timed = in_turns(
-        counts,
-        peer=lambda count: list(islice(theirs, count - 4, count)),
-        ours=lambda count: list(islice(ours, count - 4, count)),
-        check=check,
-        warm_ups=1,
-    )
-    work = f"Loading, K = {SUBCAPTIONS}: {steps * _BATCH:,} photos of 256 pixels"
-    yield Row(work, "webdataset, Pillow, open_clip's transform and tokenizer", 4, timed)
+    peer = "webdataset, Pillow, open_clip's transform and tokenizer"
+    for in_processes, work in {
+        False: f"Loading, K = {SUBCAPTIONS}: {steps * _BATCH:,} photos of 256 pixels, by threads",
+        True: "The same, by the processes that feed a GPU",
+    }.items():
+        loader = Loader(job, model, [], schedule, WHOLE)
+        loader.in_processes = in_processes
+        ours, timed = loader.batches(range((turns + 1) * (_LEAD_IN_STEPS + steps))), []
+        for _ in range(turns + 1):
+            their_batches, their_seconds = _take(theirs, steps)
+            our_batches, our_seconds = _take(ours, steps)
+            check(their_batches, our_batches)
+            timed.append(Turn(their_seconds, our_seconds))
+        yield Row(work, peer, 4, timed[1:])
+
+
+def _take(batches: Iterator[Any], steps: int) -> tuple[list[Any], float]:
+    """The last few batches, and the seconds that all took."""
+    time.sleep(_PAUSE_SECONDS)  # the other side's workers go on until their queue is full
+    deque(islice(batches, _LEAD_IN_STEPS), maxlen=0)
+    started = time.perf_counter()
+    last = deque(islice(batches, steps), maxlen=4)
+    return list(last), time.perf_counter() - started
 
 
 def _write_shards(job: Job, folder: Path) -> list[str]:

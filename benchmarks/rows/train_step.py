@@ -20,9 +20,9 @@ from benchmarks.step_costs import gigaflop, peak_gigaflops, refusing_to_synchron
 from benchmarks.stock_towers import StockTrainer, TrimmedTrainer
 from benchmarks.subcaptions import SUBCAPTIONS, sentence_pools, slot_pools
 from infra.devices import best_device, prefers_bf16, release_memory
-from models.batch import Batch, Sample, collate
+from models.batch import Batch, collate
 from models.preparation import prepare_model
-from models.text_sampling import numbered
+from models.text_sampling import Sample, numbered
 from models.tokenizer import tokenize
 from models.trainer import Trainer
 from schemas.config.train import BranchesConfig, TrainConfig
@@ -57,9 +57,9 @@ class Case:
         rng, samples = Random(seed), []
         for pool in rng.sample(pools, size):
             texts = numbered(map(tokenize, rng.sample(pool, self.texts)))
-            pixels = torch.randint(256, (_SIDE, _SIDE, 3), dtype=torch.uint8).numpy()
-            samples.append(Sample(pixels, {self.draw: texts}))
-        return collate(samples, context_length=77)
+            samples.append(Sample({self.draw: texts}))
+        pixels = torch.randint(256, (size, _SIDE, _SIDE, 3), dtype=torch.uint8)
+        return collate(samples, pixels, None, context_length=77)
 
 
 _DREAMLIP = TrainConfig(recipe="dreamlip"), "subcaptions", SUBCAPTIONS

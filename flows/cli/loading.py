@@ -7,9 +7,8 @@ import sys
 from types import ModuleType
 
 
-def collect_less() -> None:
-    """For what stages import later, and for the exit, where it would visit every object."""
-    gc.set_threshold(10_000)
+def exit_without_collecting() -> None:
+    """The last collection would visit every object."""
     atexit.register(gc.freeze)
 
 

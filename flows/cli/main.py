@@ -12,13 +12,13 @@ _INSTALLED_IN = Path(__file__).resolve().parents[2]
 def main(argv: list[str] | None = None) -> int:
     _ignore_users_modules()
     from flows.cli.arguments import parse_arguments
-    from flows.cli.loading import collect_less, load_module
+    from flows.cli.loading import exit_without_collecting, load_module
     from infra.signals import exit_on_signals
     from schemas.errors import InputError, RunError
 
     _log_to_standard_error()
     exit_on_signals()
-    collect_less()
+    exit_without_collecting()
     try:
         arguments = parse_arguments(argv)
         load_module(f"flows.cli.{arguments.module}").main(arguments)

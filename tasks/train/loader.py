@@ -39,6 +39,7 @@ class Loader:
     ) -> None:
         self.schedule, self.usual_slots = schedule, usual_slots
         self._seed, self._device = job.config.train.seed, model.device
+        self.in_processes = needs_processes(model.device)
         self._places = share.places(schedule.batch_size)
         self._make = BatchMaker(job.store, job.config.train, model, usual_slots, len(self._places))
         self._path = job.store.path(job.inputs["assemble"].tables["dataset"].file)
@@ -47,7 +48,7 @@ class Loader:
 
     def batches(self, steps: range) -> Iterator[Batch]:
         """This rank's share of each step's batch. No rank can run out before another."""
-        made = self._made(self._visits(steps), in_processes=needs_processes(self._device))
+        made = self._made(self._visits(steps), in_processes=self.in_processes)
         return prefetched(made, _BATCHES_AHEAD)
 
     def validation_batches(self) -> Iterator[Batch]:

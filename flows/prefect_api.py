@@ -18,7 +18,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.runtime import task_run
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from flows.local_server import local_server
+from flows.local_server import LocalServer
 from schemas.errors import RunError
 
 _SAVE_SECONDS = 30
@@ -38,14 +38,18 @@ def is_deployed() -> bool:
 
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
+def prefect_api(standby: LocalServer | None = None) -> Iterator[None]:
     """Flows called inside report to the configured server, or else to a local one."""
     if get_current_settings().api.url:
+        if standby:
+            standby.stop()
         _require_answer()
         yield
         return
     _started_tasks.clear()
-    with local_server() as server, temporary_settings({PREFECT_API_URL: f"{server.url}/api"}):
+    server = standby or LocalServer()
+    with server, temporary_settings({PREFECT_API_URL: f"{server.url}/api"}):
+        server.start()
         try:
             yield
         finally:

@@ -1,6 +1,7 @@
-"""A Prefect server on an inherited socket, which lives until its standard input closes.
+"""A Prefect server on an inherited socket, which its standard input starts and stops.
 
-Standard input is a pipe from the parent, so the server stops even if the parent is killed.
+That is a pipe from the parent: a line starts the server, and its end stops it, even if the parent
+is killed.
 """
 
 import socket
@@ -15,6 +16,8 @@ from flows.cli.loading import exit_without_collecting, load_module
 def serve(descriptor: int, *, with_ui: bool) -> None:
     exit_without_collecting()
     create_app = load_module("prefect.server.api.server").create_app
+    if not sys.stdin.readline():
+        return
     # An `ephemeral` app records runs, but starts no scheduler and serves no UI.
     app = create_app(ephemeral=not with_ui)
     config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=3)

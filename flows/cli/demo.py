@@ -8,11 +8,10 @@ from infra.config_file import load_config
 from infra.progress import log
 from infra.store import Store
 from tasks.demo.data import write_demo
-from tasks.runner import start_run
 
 
 def main(arguments: Namespace) -> None:
     store = Store.at(arguments.store)
     config = write_demo(Path("prismclip-demo"))
     log.info("demo: running %s; the first run downloads 1.1 GB of models", config)
-    carry_out(store, start_run(store, load_config(config)), as_json=arguments.json)
+    carry_out(store, load_config(config), as_json=arguments.json)

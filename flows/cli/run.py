@@ -1,12 +1,17 @@
 """`prismclip run`"""
 
+import os
 from argparse import Namespace
+from contextlib import nullcontext
+from typing import Any
 
 from flows.cli.loading import load_module
 from flows.cli.output import command_line, print_json, print_metrics, print_table
+from flows.local_server import LocalServer
 from infra.catalog import open_run
 from infra.config_file import load_config
 from infra.store import Store, store_root
+from schemas.config.pipeline import PipelineConfig
 from schemas.errors import RunError
 from schemas.records import Run
 from tasks.report.run import report_name
@@ -16,25 +21,27 @@ from tasks.runner import start_run
 def main(arguments: Namespace) -> None:
     store = Store.at(arguments.store)
     config = load_config(arguments.config, arguments.overrides)
-    run = start_run(
-        store, config, until=arguments.until, only=arguments.only, force=arguments.force
-    )
-    carry_out(store, run, as_json=arguments.json)
+    choices = {"until": arguments.until, "only": arguments.only, "force": arguments.force}
+    carry_out(store, config, as_json=arguments.json, **choices)
 
 
-def carry_out(store: Store, run: Run, *, as_json: bool) -> None:
-    # Imported here, so that a bad config is reported without waiting for Prefect.
-    load_module("flows.pipeline")
-    from prefect.exceptions import Abort
+def carry_out(store: Store, config: PipelineConfig, *, as_json: bool, **choices: Any) -> None:
+    """`choices` are those of `start_run`."""
+    # A profile may name a server too, but reading one takes most of Prefect's imports.
+    with nullcontext() if os.environ.get("PREFECT_API_URL") else LocalServer() as standby:
+        run = start_run(store, config, **choices)
+        # Imported here, so that a bad config is reported without waiting for Prefect.
+        load_module("flows.pipeline")
+        from prefect.exceptions import Abort
 
-    from flows.pipeline import started_run
-    from flows.prefect_api import prefect_api
+        from flows.pipeline import started_run
+        from flows.prefect_api import prefect_api
 
-    with prefect_api():
-        try:
-            started_run(str(store.root), run.id)
-        except Abort as error:
-            raise RunError(str(error)) from error
+        with prefect_api(standby):
+            try:
+                started_run(str(store.root), run.id)
+            except Abort as error:
+                raise RunError(str(error)) from error
     _report(store, run, as_json=as_json)
 
 

@@ -89,6 +89,11 @@ def encode_for_store(file: Hashed) -> StoredImage:
         orientation = source.getexif().get(ExifTags.Base.Orientation, 1)
         is_plain = source.format == "JPEG" and source.mode in ("RGB", "L") and orientation == 1
         width, height = source.size
+        is_small = min(width, height) <= RENDITION_SIDE
+        if is_plain and is_small:
+            source.draft("L", (1, 1))  # the cheapest decoding that still finds any damage
+            source.load()
+            return StoredImage(width, height, file, file)
         keeps_source = is_plain and min(width, height) <= IMAGE_SIDE
         # libjpeg can decode at a half, a quarter or an eighth of the size, which is far faster.
         source.draft(None, _fitted(source.size, RENDITION_SIDE if keeps_source else IMAGE_SIDE))
@@ -100,7 +105,6 @@ def encode_for_store(file: Hashed) -> StoredImage:
             return Hashed.of(_as_jpeg(_resized(pixels, _fitted((width, height), side)), quality))
 
         image = file if keeps_source else jpeg(IMAGE_SIDE, quality=95)
-        is_small = min(width, height) <= RENDITION_SIDE
         rendition = image if is_small else jpeg(RENDITION_SIDE, quality=90)
     return StoredImage(width, height, image, rendition)
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from benchmarks.harness import Setting
+from benchmarks.photos import COCO, read_photos
 from benchmarks.subcaptions import sentence_pools
 from infra.config_file import load_config
 from infra.store import Store
@@ -13,12 +14,12 @@ from tasks.stage import Job
 
 def assembled_job(setting: Setting, images: int, train: dict[str, object]) -> tuple[Path, Job]:
     """The config file, and what the train stage would be given. Photos are repeated as needed."""
-    photos = sorted(setting.data("coco2017/val2017").glob("*.jpg"))
+    photos = read_photos(setting, COCO)
     pools, folder = sentence_pools(setting), setting.scratch / "data"
     folder.mkdir()
     for number in range(images):
         # A byte after a JPEG's end changes no pixel, and gives the image another id.
-        photo = photos[number % len(photos)].read_bytes() + bytes(number // len(photos))
+        photo = photos[number % len(photos)] + bytes(number // len(photos))
         (folder / f"{number}.jpg").write_bytes(photo)
         (folder / f"{number}.txt").write_text("\n".join(pools[number % len(pools)]))
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import Row, Setting, in_turns, require
-from benchmarks.photos import write_photos
+from benchmarks.photos import COCO, read_photos, write_photos
 from benchmarks.stages import run_before
 from infra.blobs import read_blob
 from infra.catalog import open_run
@@ -32,7 +32,8 @@ def trace(source: Path, config: EdgesConfig, folder: Path) -> None:
 
 def measure(setting: Setting) -> Iterator[Row]:
     turns, count = setting.sized(small=(1, 200), usual=(3, 2000), full=(3, 20_000))
-    manifest, store = write_photos(setting, count), Store(setting.scratch / "store")
+    manifest = write_photos(setting, read_photos(setting, COCO), count)
+    store = Store(setting.scratch / "store")
     cv2.setNumThreads(1)
 
     def runs() -> Iterator[tuple[EdgesConfig, Run]]:

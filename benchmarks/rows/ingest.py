@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row, Setting, Turn, in_turns, program, require
-from benchmarks.photos import write_photos
+from benchmarks.photos import COCO, mosaics, read_photos, write_photos
 from benchmarks.programs import PRISMCLIP, run_program
 from infra.blobs import read_blob
 from infra.catalog import open_run
@@ -22,17 +22,37 @@ from infra.images import RENDITION_SIDE, decode
 from infra.parallel import available_cores
 from infra.store import Store
 
+_PEER = "img2dataset"
+_FLICKR = "flickr8k/Flicker8k_Dataset"
+
 
 def measure(setting: Setting) -> Iterator[Row]:
-    turns, count = setting.sized(small=(1, 200), usual=(2, 3000), full=(3, 20_000))
+    turns, count = setting.sized(small=(1, 200), usual=(3, 3000), full=(3, 20_000))
     peer = partial(_img2dataset, program("img2dataset", "PRISMCLIP_TEST_IMG2DATASET"))
-    manifests = [write_photos(setting, available_cores()), *[write_photos(setting, count)] * turns]
-    start, *timed = in_turns(manifests, peer=peer, ours=_ingest, check=_check)
-    yield Row(f"Ingest, without Prefect: {count:,} COCO photos", "img2dataset", 2, timed)
-    marginal = [Turn(turn.peer - start.peer, turn.ours - start.ours) for turn in timed]
-    yield Row("The same, less each side's start-up", "img2dataset", None, marginal)
-    whole = in_turns(manifests, peer=peer, ours=_command, check=_check, warm_ups=1)
-    yield Row("The same, as `prismclip run`, starting a server", "img2dataset", None, whole)
+    race = partial(in_turns, peer=peer, ours=_ingest, check=_check)
+    coco = read_photos(setting, COCO)
+    few, many = (write_photos(setting, coco, number) for number in (available_cores(), count))
+    starts, timed = race([few] * turns), race([many] * turns)
+    yield Row(f"Ingest, without Prefect: {count:,} COCO photos", _PEER, 2, timed)
+    whole = race([few, *[many] * turns], ours=_command, warm_ups=1)
+    yield Row("The same, as `prismclip run`, starting a server", _PEER, None, whole)
+
+    start = Turn(min(turn.peer for turn in starts), min(turn.ours for turn in starts))
+
+    def less_start_up(photos: str, timed: list[Turn]) -> Row:
+        marginal = [Turn(turn.peer - start.peer, turn.ours - start.ours) for turn in timed]
+        return Row(f"Ingest, less each side's start-up: {photos}", _PEER, None, marginal)
+
+    yield less_start_up(f"{count:,} COCO photos", timed)
+    for kind, photos, number in [
+        ("Flickr8k photos of 224 pixels", read_photos(setting, _FLICKR), count * 3),
+        ("mosaics of 1024 by 768", mosaics(coco, (1024, 768)), count // 2),
+        ("mosaics of 1600 by 1200", mosaics(coco, (1600, 1200)), count // 5),
+        ("mosaics of 12 megapixels", mosaics(coco, (4032, 3024)), count // 20),
+    ]:
+        manifest = write_photos(setting, photos, number)
+        yield less_start_up(f"{number:,} {kind}", race([manifest] * turns))
+        shutil.rmtree(manifest.parent)
 
 
 def _img2dataset(executable: str, manifest: Path) -> Path:

@@ -30,8 +30,8 @@ _SKIPPED = STEPS_PER_READBACK
 
 
 def measure(setting: Setting) -> Iterator[Row]:
-    model, size, steps = setting.sized(
-        small=("debug", 4, 5), usual=("ViT-B-32", 8, 20), full=("ViT-B-32", 32, 40)
+    turns, model, size, steps = setting.sized(
+        small=(1, "debug", 4, 5), usual=(3, "ViT-B-32", 8, 20), full=(3, "ViT-B-32", 32, 40)
     )
     if torch.cuda.is_available():
         size, steps = 256, 100
@@ -39,12 +39,15 @@ def measure(setting: Setting) -> Iterator[Row]:
     train_for = {"batch_size": size, "steps": _SKIPPED + steps}
     file, job = assembled_job(setting, max(100, 4 * size), {**train, **train_for})
 
-    bare_seconds, bare_loss = _bare(job, _SKIPPED + steps)
-    release_memory()
-    run_seconds, run_loss = _run(file, job)
-    require(abs(bare_loss / run_loss - 1) < 0.02, f"losses of {bare_loss:.4f} and {run_loss:.4f}")
+    timed = []
+    for _ in range(turns):
+        bare_seconds, bare_loss = _bare(job, _SKIPPED + steps)
+        release_memory()
+        run_seconds, loss = _run(file, job)
+        require(abs(bare_loss / loss - 1) < 0.02, f"losses of {bare_loss:.4f} and {loss:.4f}")
+        timed.append(Turn(bare_seconds, run_seconds))
     work = f"`prismclip run`: {steps} `dreamlip` steps of {model}, batch {size}"
-    yield Row(work, "The bare step", 0.9, [Turn(bare_seconds, run_seconds)])
+    yield Row(work, "The bare step", 0.9, timed)
 
 
 def _bare(job: Job, steps: int) -> tuple[float, float]:
@@ -74,7 +77,7 @@ def _run(file: Path, job: Job) -> tuple[float, float]:
             raise BenchmarkError(done.stderr[-2000:])
         return done.stdout
 
-    prismclip("run", file, "--until=train", "--set=cluster.train_processes=1")
+    prismclip("run", file, "--until=train", "--force=train", "--set=cluster.train_processes=1")
     seconds = f"sum({job.config.train.batch_size} / images_per_second) as seconds"
     query = f"select {seconds}, arg_max(loss, step) as loss from training where step > {_SKIPPED}"
     [row] = json.loads(prismclip("sql", query))

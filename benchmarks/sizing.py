@@ -24,7 +24,7 @@ from infra.config_file import load_config
 from infra.store import Store
 from models.batch import collate
 from models.preparation import prepare_model
-from models.text_sampling import ImageTexts, draw_sample
+from models.text_sampling import ImageTexts
 from models.tokenizer import tokenize
 from models.trainer import Trainer
 from schemas.config.pipeline import PipelineConfig
@@ -97,7 +97,7 @@ def count_operations(config: TrainConfig, dataset: list[ImageTexts]) -> float:
     side, reads = start.preprocess["size"], trainer.objective.reads
     pixels = torch.zeros(len(dataset), side, side, 3, dtype=torch.uint8)
     edges = pixels[..., :1] if "edges" in reads else None
-    samples = [draw_sample(texts, rng, config, reads, context) for texts in dataset]
+    samples = [trainer.objective.draw(texts, rng, context) for texts in dataset]
     # Plain attention, and bf16 above: the counter does not know the CPU's own faster kernels.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         trainer.backward(collate(samples, pixels, edges, context))

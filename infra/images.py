@@ -33,6 +33,7 @@ TOO_LARGE = "the file is over 256 MB"
 _HUGE_PIXELS = 64_000_000
 _ONE_HUGE_IMAGE = threading.Lock()
 _STRIP_ROWS = 512
+_MAX_JPEG_SIDE = 65_500
 
 # Pillow reads more, but some of its other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -91,7 +92,7 @@ def encode_for_store(file: Hashed) -> StoredImage:
         width, height = source.size
         is_small = min(width, height) <= RENDITION_SIDE
         if is_plain and is_small:
-            source.draft("L", (1, 1))  # the cheapest decoding that still finds any damage
+            source.draft(None, (1, 1))  # only to find damage, and in grey it would miss some
             source.load()
             return StoredImage(width, height, file, file)
         keeps_source = is_plain and min(width, height) <= IMAGE_SIDE
@@ -176,9 +177,11 @@ def _as_jpeg(image: Image.Image, quality: int) -> bytes:
     """By OpenCV, because Pillow holds the GIL while it encodes into memory."""
     as_held = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(image.height, -1, 4)
     pixels = cv2.cvtColor(as_held, cv2.COLOR_RGBA2BGR)
-    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    is_encoded, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    assert is_encoded, "OpenCV cannot encode it"
+    return jpeg.tobytes()
 
 
 def _fitted(size: tuple[int, int], short_side: int) -> tuple[int, int]:
-    scale = min(1.0, short_side / min(size))
+    scale = min(1.0, short_side / min(size), _MAX_JPEG_SIDE / max(size))
     return round(size[0] * scale), round(size[1] * scale)

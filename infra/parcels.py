@@ -9,6 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from schemas.errors import RunError
+
+_ADVICE = "set TMPDIR to another folder, and run again"
+
 
 class Parcel(NamedTuple):
     """Good until the file is used for another."""
@@ -22,14 +26,17 @@ class Parcel(NamedTuple):
         arrays: list[pickle.PickleBuffer] = []
         pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL, buffer_callback=arrays.append)
         parts = [memoryview(pickled), *(array.raw() for array in arrays)]
-        file.touch()
-        with file.open("r+b") as opened:  # in place, so that its cached pages are used again
-            return cls(file, tuple(map(opened.write, parts)))
+        try:
+            file.touch()
+            with file.open("r+b") as opened:  # in place, so that its cached pages are used again
+                return cls(file, tuple(map(opened.write, parts)))
+        except OSError as error:
+            raise RunError(f"cannot write {file}: {error.strerror}; {_ADVICE}") from error
 
     def open(self) -> Any:
         # NumPy asks for huge pages, which makes fresh memory several times cheaper.
         pickled, *arrays = parts = [np.empty(size, np.uint8).data for size in self.sizes]
         with self.file.open("rb") as opened:
-            for part in parts:
-                opened.readinto(part)
+            if tuple(map(opened.readinto, parts)) != self.sizes:
+                raise RunError(f"something has cut {self.file} short; {_ADVICE}")
         return pickle.loads(pickled, buffers=arrays)

@@ -29,7 +29,10 @@ _FEW_ITEMS = 3  # they are done before a process has started
 def process_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None
 ) -> Iterator[Result]:
-    """`map`, in order, reading only a few items ahead. The processes take seconds to start."""
+    """`map`, in order, reading only a few items ahead. The processes take seconds to start.
+
+    `function` travels by pickle, so it is no lambda or closure.
+    """
     workers, remaining = workers or min(available_cores(), _MAX_PROCESSES), iter(items)
     first = list(islice(remaining, _FEW_ITEMS + 1))
     if workers == 1 or len(first) <= _FEW_ITEMS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,7 @@ from models.matching import match_branches
 from models.method import RECIPES, Method
 from models.patch_losses import grounding_loss, grouping_loss, local_loss
 from models.shares import WHOLE, Share
-from models.text_sampling import DRAWS
+from models.text_sampling import DRAWS, ImageTexts, Sample, draw_chunks
 from schemas.config.train import TrainConfig
 
 
@@ -97,6 +98,12 @@ class Objective(Method):
     def __init__(self, config: TrainConfig) -> None:
         super().__init__(config)
         self.draws = [name for name in DRAWS if name in self.reads]
+
+    def draw(self, texts: ImageTexts, rng: Random, context_length: int) -> Sample:
+        """What this loss reads of an image's texts, on one visit."""
+        drawn = {name: DRAWS[name](texts, rng, self._config) for name in self.draws}
+        chunks = draw_chunks(texts, rng, context_length) if "chunks" in self.reads else []
+        return Sample(drawn, chunks)
 
     def __call__(self, features: Features) -> dict[str, Tensor]:
         """`loss`, and each term before weighting."""

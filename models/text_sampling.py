@@ -5,7 +5,7 @@ negatives, and an image that lacks a slot is masked there.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from random import Random
@@ -43,14 +43,6 @@ class Sample:
     """By the name of the draw."""
     chunks: Sequence[range] = ()
     """Places in the `structure` text."""
-
-
-def draw_sample(
-    texts: ImageTexts, rng: Random, config: TrainConfig, reads: Collection[str], context_length: int
-) -> Sample:
-    """`reads` is the objective's."""
-    drawn = {name: draw(texts, rng, config) for name, draw in DRAWS.items() if name in reads}
-    return Sample(drawn, draw_chunks(texts, rng, context_length) if "chunks" in reads else ())
 
 
 def one_caption(texts: ImageTexts, rng: Random, config: TrainConfig) -> Drawn:

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -86,6 +88,30 @@ def test_a_plain_jpeg_is_kept_and_a_large_one_is_scaled_down():
     assert (stored.width, stored.height) == (6000, 3000)
     assert difference(decode(stored.image.data), marked_corner((1792, 896))) < 1
     assert decode(stored.rendition.data).size == (512, 256)
+
+
+def test_a_side_too_long_for_jpeg_is_scaled_down():
+    stored = store_image(encoded(Image.new("1", (700, 66_000))))
+    assert decode(stored.image.data).size == (695, 65_500)
+
+
+@settings(max_examples=150, deadline=None)
+@given(
+    st.sampled_from([40, 600]),
+    st.booleans(),
+    st.tuples(*[st.sampled_from([0x11, 0x12, 0x21, 0x22, 0x31, 0x13, 0x41])] * 3),
+)
+@example(40, False, (0x31, 0x21, 0x11))
+def test_a_jpeg_is_kept_only_if_all_of_it_can_be_decoded(side, progressive, sampling):
+    data = bytearray(encoded(marked_corner((side, side)), "JPEG", progressive=progressive))
+    frame = data.index(b"\xff\xc2" if progressive else b"\xff\xc0")
+    data[frame + 11 : frame + 18 : 3] = sampling
+
+    def succeeds(read):
+        with suppress(UnreadableImageError):
+            return bool(read(bytes(data)))
+
+    assert succeeds(store_image) == succeeds(decode)
 
 
 @pytest.mark.parametrize("size", [(341, 256), (1, 1), (97, 3)])

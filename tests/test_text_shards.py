@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infra.parcels import Parcel
 from infra.processes import process_map
 from infra.table_files import write_rows
 from models.tokenizer import tokenize
@@ -87,6 +88,15 @@ def test_results_of_any_size_come_back_whole_and_leave_no_file(tmp_path, monkeyp
     with pytest.raises(ZeroDivisionError):
         list(process_map(partial(operator.truediv, 1), sizes, workers=2))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_result_that_cannot_be_written_or_read_whole_is_one_message(tmp_path):
+    with pytest.raises(RunError, match=r"cannot write .* set TMPDIR"):
+        Parcel.of(1, tmp_path / "gone" / "file")
+    parcel = Parcel.of(np.arange(1000), tmp_path / "file")
+    os.truncate(parcel.file, 4000)
+    with pytest.raises(RunError, match="short"):
+        parcel.open()
 
 
 def test_a_dead_process_is_one_message():

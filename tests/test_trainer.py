@@ -12,7 +12,6 @@ from models.batch import collate
 from models.preparation import prepare_model
 from models.recipes import RECIPES
 from models.shares import WHOLE
-from models.text_sampling import draw_sample
 from models.trainer import Trainer
 from schemas.config.train import TrainConfig
 
@@ -41,7 +40,7 @@ def make_batch(trainer, images=7):
         views = rng.sample(VIEWS, rng.randint(1, 3)) + RARE_VIEWS.get(number, [])
         captions = [{"view": view, "ordinal": 0, "sentences": sentences()} for view in views]
         texts = {"captions": captions, "structure": sentences()}
-        samples.append(draw_sample(texts, rng, trainer.config, reads, 77))
+        samples.append(trainer.objective.draw(texts, rng, 77))
     places = list(trainer.share.places(images))
     pixels = torch.randint(256, (images, 64, 64, 4), generator=generator).byte()[places]
     own, edges = [samples[at] for at in places], pixels[..., 3:] if "edges" in reads else None

@@ -1,6 +1,7 @@
 """Ingest against img2dataset, on the same local files, each side as a process of its own.
 
-Both write a JPEG with a short side of 256 pixels. Ingest also keeps each photo for the VLM.
+Both write a JPEG with a short side of 256 pixels, or keep one that is smaller as it is.
+Ingest also keeps each photo for the VLM.
 """
 
 import json
@@ -63,7 +64,7 @@ def _img2dataset(executable: str, manifest: Path) -> Path:
         *(executable, str(urls), "--input_format=csv", "--caption_col=text"),
         *(f"--output_folder={output}", "--output_format=webdataset", "--encode_quality=90"),
         *(f"--image_size={RENDITION_SIDE}", "--resize_mode=keep_ratio"),
-        "--resize_only_if_bigger=True",
+        *("--resize_only_if_bigger=True", "--skip_reencode=True"),
         # Its 256 threads are for waiting on the network, and would only slow it down here.
         *(f"--processes_count={cores}", "--thread_count=2"),
         f"--number_sample_per_shard={-(-len(lines) // cores)}",

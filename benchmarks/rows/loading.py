@@ -10,6 +10,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ from tasks.train.stage import starting_model
 
 _BATCH = 32
 _SHARDS = 8
-_LEAD_IN_STEPS = 16  # more than either side makes ahead
+_LEAD_IN_STEPS = 8 + 4 * available_cores()  # more than either side makes ahead
 _PAUSE_SECONDS = 0.5
 
 
@@ -46,6 +47,7 @@ def measure(setting: Setting) -> Iterator[Row]:
         small=(100, 8, 1), usual=(2000, 150, 5), full=(10_000, 1000, 5)
     )
     _, job = assembled_job(setting, images, {"pretrained": None, "batch_size": _BATCH})
+    job = replace(job, config=job.config.model_copy(update={"workers": available_cores()}))
     model = Clip(starting_model(job.config.train))
     schedule = Schedule.of(job.config.train, job.inputs["assemble"].tables["dataset"].rows)
     theirs = iter(_peer(_write_shards(job, setting.scratch)))

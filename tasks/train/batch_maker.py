@@ -13,7 +13,7 @@ from infra.table_files import Row
 from models.batch import Batch, collate
 from models.clip import Clip
 from models.recipes import Objective
-from models.text_sampling import ImageTexts, Sample, Slot, draw_sample
+from models.text_sampling import ImageTexts, Sample, Slot
 from schemas.config.train import TrainConfig
 from tasks.train.crops import random_crops
 
@@ -28,13 +28,14 @@ class BatchMaker:
         self, store: Store, config: TrainConfig, model: Clip, usual_slots: list[Slot], share: int
     ) -> None:
         """No micro-batch has more than `share` images."""
-        self._store, self._config, self._usual_slots = store, config, usual_slots
-        self._reads, self._context_length = Objective(config).reads, model.context_length
+        self._store, self._seed, self._usual_slots = store, config.seed, usual_slots
+        self._objective, self._context_length = Objective(config), model.context_length
         self._part_size = min(config.micro_batch_size or share, share)
         self._side: int = model.spec.preprocess["size"]
         self._pixels = "rendition" if self._side <= RENDITION_SIDE else "image"
-        edges = ["edge_map"] if "edges" in self._reads else []
-        self.columns = ["image_id", "captions", self._pixels, *edges, *self._reads & {"structure"}]
+        reads = self._objective.reads
+        edges = ["edge_map"] if "edges" in reads else []
+        self.columns = ["image_id", "captions", self._pixels, *edges, *(reads & {"structure"})]
 
     def __call__(self, visits: Visits) -> Batch:
         """One kind of work at a time, since decoding pushes all else out of the CPU's cache."""
@@ -42,7 +43,7 @@ class BatchMaker:
         seeds, samples = zip(*(self._draw(epoch, row) for row in rows), strict=True)
         crops = partial(random_crops, side=self._side, seeds=seeds)
         pixels = crops(self._read(rows, self._pixels))
-        edges = crops(self._read(rows, "edge_map"), grey=True) if "edges" in self._reads else None
+        edges = crops(self._read(rows, "edge_map"), grey=True) if "edge_map" in rows[0] else None
         return collate(
             samples, pixels, edges, self._context_length, self._usual_slots, self._part_size
         )
@@ -50,10 +51,10 @@ class BatchMaker:
     def _draw(self, epoch: int, row: Row) -> tuple[float, Sample]:
         """The seed of the crop, and the texts."""
         # Seeded per visit, so that the number of workers or ranks cannot change what is drawn.
-        rng = Random(f"{self._config.seed}/{epoch}/{row['image_id']}")
+        rng = Random(f"{self._seed}/{epoch}/{row['image_id']}")
         seed = rng.random()
         texts = ImageTexts(captions=row["captions"], structure=row.get("structure", []))
-        return seed, draw_sample(texts, rng, self._config, self._reads, self._context_length)
+        return seed, self._objective.draw(texts, rng, self._context_length)
 
     def _read(self, rows: list[Row], column: str) -> list[bytes]:
         read, refs = partial(read_blob, self._store), (row[column] for row in rows)

@@ -118,7 +118,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as source:
             if max(source.size) > MAX_ASPECT_RATIO * min(source.size):
                 raise UnreadableImageError(f"one side is over {MAX_ASPECT_RATIO} times the other")
-            source.decodermaxblock = len(data)  # in one piece, libjpeg stays on its fast path
+            if source.format == "JPEG":
+                source.decodermaxblock = len(data)  # in one piece, libjpeg stays on its fast path
             with _ONE_HUGE_IMAGE if source.width * source.height > _HUGE_PIXELS else nullcontext():
                 yield source
     except (UnreadableImageError, MemoryError):

@@ -8,8 +8,11 @@ import json
 import shutil
 import sys
 import tarfile
+import time
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +22,9 @@ from benchmarks.photos import COCO, mosaics, read_photos, write_photos
 from benchmarks.programs import PRISMCLIP, run_program
 from infra.blobs import read_blob
 from infra.catalog import open_run
-from infra.images import RENDITION_SIDE, decode
-from infra.parallel import available_cores
+from infra.hashing import Hashed
+from infra.images import RENDITION_SIDE, decode, encode_for_store
+from infra.parallel import available_cores, parallel_map
 from infra.store import Store
 
 _PEER = "img2dataset"
@@ -45,6 +49,8 @@ def measure(setting: Setting) -> Iterator[Row]:
         return Row(f"Ingest, less each side's start-up: {photos}", _PEER, None, marginal)
 
     yield less_start_up(f"{count:,} COCO photos", timed)
+    floor = [Turn(turn.peer - start.peer, _codec_seconds(coco, count)) for turn in timed]
+    yield Row("The same, only decoding, scaling and encoding in memory", _PEER, None, floor)
     for kind, photos, number in [
         ("Flickr8k photos of 224 pixels", read_photos(setting, _FLICKR), count * 3),
         ("mosaics of 1024 by 768", mosaics(coco, (1024, 768)), count // 2),
@@ -54,6 +60,14 @@ def measure(setting: Setting) -> Iterator[Row]:
         manifest = write_photos(setting, photos, number)
         yield less_start_up(f"{number:,} {kind}", race([manifest] * turns))
         shutil.rmtree(manifest.parent)
+
+
+def _codec_seconds(photos: list[bytes], count: int) -> float:
+    """What no ingest can do without, on all cores."""
+    files = islice(cycle([Hashed.of(photo) for photo in photos]), count)
+    started = time.perf_counter()
+    deque(parallel_map(encode_for_store, files, None), maxlen=0)
+    return time.perf_counter() - started
 
 
 def _img2dataset(executable: str, manifest: Path) -> Path:
